@@ -1,0 +1,1 @@
+qc_library(Support SOURCES Text.cpp)

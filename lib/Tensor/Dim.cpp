@@ -1,0 +1,267 @@
+#include "qc/Tensor/Dim.h"
+
+#include "qc/Support/Arithmetic.h"
+#include "qc/Support/Text.h"
+
+#include <algorithm>
+#include <optional>
+
+namespace qc {
+namespace {
+
+/// A factor that the polynomial does not look into. `key` identifies and orders it.
+struct Factor {
+  std::string key;
+  Dim::Parts parts;
+
+  bool operator==(const Factor &other) const { return key == other.key; }
+  bool operator<(const Factor &other) const { return key < other.key; }
+};
+
+/// Unlike the printed form, this cannot be imitated by a symbol's name.
+std::string keyOf(const Dim::Parts &parts) {
+  if (parts.form == Dim::Form::Constant)
+    return concat(parts.lhs.value());
+  if (parts.form == Dim::Form::Symbol)
+    return concat("$", parts.name.size(), ":", parts.name);
+  return concat("(", static_cast<int>(parts.form), " ", keyOf(parts.lhs.parts()), " ",
+                keyOf(parts.rhs.parts()), ")");
+}
+
+int64_t floorQuotient(int64_t a, int64_t b) {
+  if (b == 0 || b == -1)
+    return saturatingMul(a, b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+} // namespace
+
+struct Dim::Term {
+  int64_t coefficient;
+  std::vector<Factor> factors; // Sorted.
+
+  bool operator==(const Term &) const = default;
+
+  std::optional<Term> dividedBy(const Term &divisor) const {
+    int64_t quotient = floorQuotient(coefficient, divisor.coefficient);
+    if (saturatingMul(quotient, divisor.coefficient) != coefficient ||
+        !std::includes(factors.begin(), factors.end(), divisor.factors.begin(),
+                       divisor.factors.end()))
+      return std::nullopt;
+    Term result{quotient, {}};
+    std::set_difference(factors.begin(), factors.end(), divisor.factors.begin(),
+                        divisor.factors.end(), std::back_inserter(result.factors));
+    return result;
+  }
+};
+
+Dim Dim::symbol(std::string name) { return opaque({Form::Symbol, std::move(name), 0, 0}); }
+
+Dim Dim::opaque(Parts parts) {
+  std::string key = keyOf(parts);
+  return fromTerms({{1, {{std::move(key), std::move(parts)}}}});
+}
+
+Dim Dim::fromTerms(std::vector<Term> terms) {
+  std::map<std::vector<Factor>, int64_t> coefficients;
+  for (Term &term : terms) {
+    int64_t &sum = coefficients[std::move(term.factors)];
+    sum = saturatingAdd(sum, term.coefficient);
+  }
+  Dim dim;
+  std::vector<Term> merged;
+  for (const auto &[factors, coefficient] : coefficients) {
+    if (factors.empty())
+      dim.constant_ = coefficient;
+    else if (coefficient != 0)
+      merged.push_back({coefficient, factors});
+  }
+  if (!merged.empty())
+    dim.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  return dim;
+}
+
+std::vector<Dim::Term> Dim::allTerms() const {
+  std::vector<Term> terms = terms_ ? *terms_ : std::vector<Term>();
+  if (constant_ != 0)
+    terms.push_back({constant_, {}});
+  return terms;
+}
+
+Dim::Parts Dim::parts() const {
+  if (isConstant())
+    return {Form::Constant, {}, *this, 0};
+  std::vector<Term> terms = allTerms();
+  Term last = terms.back();
+  terms.pop_back();
+  if (!terms.empty())
+    return {Form::Add, {}, fromTerms(std::move(terms)), fromTerms({last})};
+  if (last.coefficient != 1)
+    return {Form::Mul, {}, last.coefficient, fromTerms({{1, last.factors}})};
+  Parts factor = last.factors.back().parts;
+  last.factors.pop_back();
+  return last.factors.empty() ? factor : Parts{Form::Mul, {}, fromTerms({last}), opaque(factor)};
+}
+
+Dim Dim::bind(const DimBindings &bindings) const {
+  if (isConstant())
+    return *this;
+  Parts split = parts();
+  if (split.form == Form::Symbol) {
+    auto bound = bindings.find(split.name);
+    return bound == bindings.end() ? *this : Dim(bound->second);
+  }
+  Dim lhs = split.lhs.bind(bindings);
+  Dim rhs = split.rhs.bind(bindings);
+  switch (split.form) {
+  case Form::Add:
+    return lhs + rhs;
+  case Form::Mul:
+    return lhs * rhs;
+  case Form::FloorDiv:
+    return floorDiv(lhs, rhs);
+  case Form::Min:
+    return min(lhs, rhs);
+  default:
+    return max(lhs, rhs);
+  }
+}
+
+void Dim::collectSymbols(std::set<std::string> &names) const {
+  if (isConstant())
+    return;
+  Parts split = parts();
+  if (split.form == Form::Symbol)
+    names.insert(split.name);
+  split.lhs.collectSymbols(names);
+  split.rhs.collectSymbols(names);
+}
+
+bool Dim::isNonNegative() const {
+  if (isConstant())
+    return constant_ >= 0;
+  Parts split = parts();
+  if (split.form == Form::Max)
+    return split.lhs.isNonNegative() || split.rhs.isNonNegative();
+  return split.lhs.isNonNegative() && split.rhs.isNonNegative();
+}
+
+Dim operator+(const Dim &a, const Dim &b) {
+  if (a.isConstant() && b.isConstant())
+    return saturatingAdd(a.value(), b.value());
+  std::vector<Dim::Term> terms = a.allTerms();
+  std::ranges::copy(b.allTerms(), std::back_inserter(terms));
+  return Dim::fromTerms(std::move(terms));
+}
+
+Dim operator*(const Dim &a, const Dim &b) {
+  if (a.isConstant() && b.isConstant())
+    return saturatingMul(a.value(), b.value());
+  std::vector<Dim::Term> terms;
+  for (const Dim::Term &left : a.allTerms())
+    for (const Dim::Term &right : b.allTerms()) {
+      Dim::Term term{saturatingMul(left.coefficient, right.coefficient), {}};
+      std::merge(left.factors.begin(), left.factors.end(), right.factors.begin(),
+                 right.factors.end(), std::back_inserter(term.factors));
+      terms.push_back(std::move(term));
+    }
+  return Dim::fromTerms(std::move(terms));
+}
+
+Dim floorDiv(const Dim &a, const Dim &b) {
+  if (b == 0 || (a.isConstant() && b.isConstant()))
+    return floorQuotient(a.value(), b.value());
+  if (a == b)
+    return 1;
+  std::vector<Dim::Term> divisor = b.allTerms();
+  std::vector<Dim::Term> exact;
+  std::vector<Dim::Term> remainder;
+  for (const Dim::Term &term : a.allTerms()) {
+    auto quotient = divisor.size() == 1 ? term.dividedBy(divisor[0]) : std::nullopt;
+    (quotient ? exact : remainder).push_back(quotient.value_or(term));
+  }
+  Dim rest = Dim::fromTerms(std::move(remainder));
+  bool isKnown = rest == 0 || (rest.isConstant() && b.isConstant());
+  return Dim::fromTerms(std::move(exact)) + (isKnown
+                                                 ? Dim(floorQuotient(rest.value(), b.value()))
+                                                 : Dim::opaque({Dim::Form::FloorDiv, {}, rest, b}));
+}
+
+Dim min(const Dim &a, const Dim &b) {
+  if (a.isConstant() && b.isConstant())
+    return std::min(a.value(), b.value());
+  if ((b - a).isNonNegative())
+    return a;
+  return (a - b).isNonNegative() ? b : Dim::opaque({Dim::Form::Min, {}, a, b});
+}
+
+Dim max(const Dim &a, const Dim &b) {
+  if (a.isConstant() && b.isConstant())
+    return std::max(a.value(), b.value());
+  if ((a - b).isNonNegative())
+    return a;
+  return (b - a).isNonNegative() ? b : Dim::opaque({Dim::Form::Max, {}, a, b});
+}
+
+bool operator==(const Dim &a, const Dim &b) {
+  return a.constant_ == b.constant_ &&
+         (a.terms_ == b.terms_ || (a.terms_ && b.terms_ && *a.terms_ == *b.terms_));
+}
+
+std::ostream &operator<<(std::ostream &out, const Dim &dim) {
+  Dim::Parts parts = dim.parts();
+  switch (parts.form) {
+  case Dim::Form::Constant:
+    return out << dim.value();
+  case Dim::Form::Symbol:
+    return out << parts.name;
+  case Dim::Form::Add:
+    if (parts.rhs.isConstant() && parts.rhs.value() < 0)
+      return out << parts.lhs << " - " << Dim(0) - parts.rhs;
+    return out << parts.lhs << " + " << parts.rhs;
+  case Dim::Form::Mul:
+    return out << parts.lhs << "*" << parts.rhs;
+  case Dim::Form::FloorDiv:
+    return out << "floorDiv(" << parts.lhs << ", " << parts.rhs << ")";
+  default:
+    return out << (parts.form == Dim::Form::Min ? "min(" : "max(") << parts.lhs << ", " << parts.rhs
+               << ")";
+  }
+}
+
+bool mayEqual(const Dim &a, const Dim &b) { return a == b || !(a - b).isConstant(); }
+
+bool isStatic(const Shape &shape) { return std::ranges::all_of(shape, &Dim::isConstant); }
+
+Extents extentsOf(const Shape &shape) {
+  Extents extents(shape.size());
+  std::ranges::transform(shape, extents.begin(), &Dim::value);
+  return extents;
+}
+
+Shape shapeOf(std::span<const int64_t> extents) { return {extents.begin(), extents.end()}; }
+
+Shape bindShape(const Shape &shape, const DimBindings &bindings) {
+  Shape bound;
+  for (const Dim &dim : shape)
+    bound.push_back(dim.bind(bindings));
+  return bound;
+}
+
+Dim elementCount(std::span<const Dim> shape) {
+  Dim count = 1;
+  for (const Dim &dim : shape)
+    count = count * dim;
+  return count;
+}
+
+Extents denseStrides(std::span<const int64_t> extents) {
+  Extents strides(extents.size(), 1);
+  for (size_t axis = extents.size(); axis > 1; --axis)
+    strides[axis - 2] = strides[axis - 1] * extents[axis - 1];
+  return strides;
+}
+
+std::string toString(const Shape &shape) { return concat("[", join(shape), "]"); }
+
+} // namespace qc

@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+qc_library(Testing SOURCES Testing/Testing.cpp PUBLIC qc::Backends GTest::gmock)
+target_include_directories(qcTesting PUBLIC Testing)
+
+# qc_test(Name SOURCES ... LIBRARIES ...) makes the GoogleTest program NameTests.
+function(qc_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}Tests ${arg_SOURCES})
+  set_target_properties(${name}Tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  # Test bodies are not hot, and optimizing GoogleTest's macros triples their build time.
+  target_compile_options(${name}Tests PRIVATE -O0)
+  target_link_libraries(${name}Tests PRIVATE qc::Testing GTest::gtest_main ${arg_LIBRARIES})
+  gtest_discover_tests(${name}Tests DISCOVERY_MODE PRE_TEST)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
