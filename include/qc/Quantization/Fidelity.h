@@ -1,0 +1,25 @@
+// Measures how closely a quantized model follows the float one.
+#pragma once
+
+#include "qc/Backends/Runner.h"
+#include "qc/Data/SampleSource.h"
+#include "qc/Support/Progress.h"
+
+namespace qc {
+
+struct OutputFidelity {
+  std::string name;
+  /// 10 log10(sum of the reference squared / sum of the error squared) over all samples, in dB.
+  /// Infinity if there is no error, and minus infinity if only one side is finite somewhere or the
+  /// reference is all zeros. Never NaN.
+  double sqnr;
+};
+
+/// One entry for each output, in order. The graphs have the same inputs and outputs. Rewinds
+/// `samples` first; having none is an error.
+Result<std::vector<OutputFidelity>> measureFidelity(const Graph &reference, const Graph &quantized,
+                                                    SampleSource &samples,
+                                                    const RunOptions &options = {},
+                                                    const Progress &progress = {});
+
+} // namespace qc

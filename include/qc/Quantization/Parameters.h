@@ -1,0 +1,35 @@
+// Chooses the scale and offset that cover a range of real values.
+#pragma once
+
+#include "qc/Tensor/Type.h"
+
+namespace qc {
+
+struct Range {
+  float min = 0;
+  float max = 0;
+
+  bool operator==(const Range &) const = default;
+};
+
+enum class Schema {
+  Asymmetric,        ///< The codes span the range.
+  Symmetric,         ///< The offset is 0.
+  SymmetricUnsigned, ///< Asymmetric for a range with no negative values, and otherwise symmetric.
+  PowerOfTwo,        ///< Symmetric, with a scale that is a power of two.
+};
+
+/// Scales stay within these, so that they and their reciprocals are normal float32 numbers.
+inline constexpr float smallestScale = 0x1p-126F;
+inline constexpr float largestScale = 0x1p126F;
+
+/// One scale and offset for `range` widened to include zero. `storage` is Int8, Int16 or Int32.
+Quantization chooseParameters(Range range, Schema schema, ElemKind storage = ElemKind::Int8);
+
+/// The smallest scale that `schema` allows and that is at least `wanted`, or else the largest.
+float legalScale(double wanted, Schema schema);
+
+/// Whether `schema` allows every scale and offset of `quantization`.
+Status checkParameters(const Quantization &quantization, Schema schema);
+
+} // namespace qc

@@ -1,0 +1,50 @@
+// What a model's tensors held on sample inputs, and the YAML file that keeps it (docs/profile.md).
+#pragma once
+
+#include "qc/Graph/Graph.h"
+#include "qc/Quantization/Histogram.h"
+
+#include <filesystem>
+
+namespace qc {
+
+/// Ranges leave out NaN and infinities. Where there was nothing else, they are [0, 0].
+struct TensorProfile {
+  Range range;
+  Histogram histogram; ///< May be empty.
+  std::optional<int> channelAxis;
+  std::vector<Range> channelRanges; ///< One for each index along channelAxis.
+
+  bool operator==(const TensorProfile &) const = default;
+};
+
+struct Profile {
+  /// Empty in a profile that any model may use.
+  std::string modelDigest;
+  int64_t sampleCount = 0;
+  /// How images were turned into samples, for people to read.
+  std::string imageRecipe;
+  std::map<std::string, TensorProfile> tensors;
+
+  bool operator==(const Profile &) const = default;
+};
+
+/// Identifies a model by its file, so that it is the same under any LoadOptions and in every
+/// version of qc. Pass it in ProfileOptions and QuantizeOptions.
+Result<std::string> digestOfModelFile(const std::filesystem::path &path);
+/// Identifies a model that has no file, by its ops and constants.
+std::string digestOfGraph(const Graph &graph);
+
+/// Refuses a profile that was made for another model. `fileDigest` may be empty.
+Status checkProfileIsFor(const Profile &profile, const Graph &graph, const std::string &fileDigest);
+
+/// An error gives the line.
+Result<Profile> parseProfile(std::string_view yaml);
+std::string serializeProfile(const Profile &profile);
+
+/// An error names the file.
+Result<Profile> loadProfile(const std::filesystem::path &path);
+/// The file appears whole or not at all.
+Status saveProfile(const Profile &profile, const std::filesystem::path &path);
+
+} // namespace qc

@@ -1,0 +1,56 @@
+// Turns a float graph and its profile into a graph whose products are integer kernels
+// (docs/quantization.md).
+#pragma once
+
+#include "qc/Quantization/Calibration.h"
+
+namespace qc {
+
+/// How many weights share a scale.
+enum class Granularity { Tensor, Channel };
+
+struct QuantizeOptions {
+  Schema schema = Schema::Asymmetric;
+  Granularity granularity = Granularity::Channel;
+  Calibration calibration = Calibration::Auto;
+  /// Nodes to leave in float: "op:KIND", or a glob over the names of nodes and of their results.
+  std::vector<std::string> keepFloat;
+  /// digestOfModelFile() of the file that the graph came from, to be compared with the profile's.
+  std::string modelDigest;
+};
+
+struct QuantizeSummary {
+  struct FloatProduct {
+    std::string node; ///< As Graph::describe gives it.
+    std::string reason;
+  };
+
+  /// In one run, with each free dimension taken as 1 unless that leaves nothing to count.
+  double int8MultiplyAdds = 0;
+  double floatMultiplyAdds = 0;
+  std::vector<FloatProduct> leftInFloat;
+
+  /// From 0 to 1. Both are 0 for a graph with no products.
+  double int8Share() const { return shareOf(int8MultiplyAdds); }
+  double floatShare() const { return shareOf(floatMultiplyAdds); }
+
+private:
+  double shareOf(double part) const {
+    return part > 0 ? part / (int8MultiplyAdds + floatMultiplyAdds) : 0;
+  }
+};
+
+struct QuantizedModel {
+  Graph graph;
+  QuantizeSummary summary;
+};
+
+/// What quantize() would refuse whatever the profile, to be asked before time is spent on one: a
+/// graph that is quantized already, or a keepFloat pattern that matches nothing.
+Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options);
+
+/// `graph` has been through prepare(), as a loaded model has. Inputs and outputs keep their types.
+Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
+                                const QuantizeOptions &options = {});
+
+} // namespace qc
