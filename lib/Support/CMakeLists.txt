@@ -1,1 +1,1 @@
-qc_library(Support SOURCES Text.cpp)
+qc_library(Support SOURCES Files.cpp Text.cpp)

@@ -5,7 +5,9 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <span>
+#include <vector>
 
 namespace qc {
 
@@ -15,15 +17,53 @@ struct FileContents {
   std::shared_ptr<const void> owner;
 };
 
+/// An error names the file.
 Result<FileContents> readFile(const std::filesystem::path &path);
+
+/// Puts the quoted path in front of the message, if there is one.
+template <typename T>
+Result<T> inFile(const std::filesystem::path &path, Result<T> result) {
+  return result ? std::move(result) : std::move(result).within(quote(path.string()));
+}
+
+/// Files that appear together and whole, or not at all. Each is written under a temporary name
+/// until commit(); without that call, they and the folders made for them are removed.
+///
+/// A symbolic link is written through, and a replaced file keeps its permissions. A device, a pipe
+/// or /dev/stdout cannot be replaced, so it gets its bytes at once.
+class OutputFiles {
+public:
+  OutputFiles() = default;
+  OutputFiles(const OutputFiles &) = delete;
+  OutputFiles &operator=(const OutputFiles &) = delete;
+  ~OutputFiles();
+
+  /// Refuses outputs that would replace `input`, under whatever name.
+  void protect(const std::filesystem::path &input);
+  /// The refusals of add() that can be told early, before time is spent on the contents.
+  Status check(const std::filesystem::path &path) const;
+  /// Missing folders are made.
+  Status add(const std::filesystem::path &path, std::string_view bytes);
+  Status commit();
+
+private:
+  struct Staged {
+    std::filesystem::path target, temporary;
+  };
+
+  bool makeFolders(const std::filesystem::path &folder);
+
+  std::set<std::pair<uint64_t, uint64_t>> protected_; // By device and inode.
+  std::vector<Staged> staged_;
+  std::vector<std::filesystem::path> madeFolders_; // Outermost first.
+};
 
 struct FileToWrite {
   std::filesystem::path path;
   std::string_view bytes;
 };
 
-/// Writes every file under a temporary name, and renames them only once all are whole. Missing
-/// folders are made.
+/// Through one OutputFiles.
 Status writeFiles(std::span<const FileToWrite> files);
 Status writeFile(const std::filesystem::path &path, std::string_view bytes);
 
