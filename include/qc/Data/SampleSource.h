@@ -6,10 +6,10 @@
 namespace qc {
 
 struct Sample {
-  /// Distinct within a source and fit for a file name: a file's stem, with the position for a sample
-  /// from a stack.
+  /// Distinct within a source and fit for a file name: a file's stem, with the position for a
+  /// sample from a stack.
   std::string name;
-  /// Where it came from, for messages.
+  /// Where it came from, ready for a message: a quoted path, with the position in a stack.
   std::string origin;
   /// In the order of the graph's inputs.
   std::vector<Tensor> inputs;
@@ -27,5 +27,7 @@ public:
 
 /// Samples that the caller holds in memory.
 std::unique_ptr<SampleSource> samplesFromMemory(std::vector<std::vector<Tensor>> samples);
+/// At most `count` samples from the start of `source`, which outlives the result.
+std::unique_ptr<SampleSource> firstSamples(SampleSource &source, int64_t count);
 
 } // namespace qc
