@@ -1,0 +1,69 @@
+"""What the benchmarks ask of an inference engine."""
+
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from harness.errors import BenchmarkError
+from harness.models import Model
+from harness.photos import Photos, Tensor
+
+Precision = Literal["float", "int8"]
+PRECISIONS: tuple[Precision, ...] = ("float", "int8")
+
+# Runs one inference. The next call may overwrite the result.
+Runner = Callable[[Tensor], Tensor]
+
+# The seconds that named steps of a build took, where they are worth reporting.
+BuildTimes = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """One way to run a model. Of an engine's modes in one precision, the fastest counts."""
+
+    precision: Precision
+    name: str = "default"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model to run in one mode, and the folder for the files that this takes."""
+
+    model: Model
+    mode: Mode
+    calibration: Photos
+    folder: Path
+
+
+class Engine(ABC):
+    name: ClassVar[str]
+    modes: ClassVar[Sequence[Mode]]
+    # The installed distributions whose versions the built files depend on.
+    packages: ClassVar[Sequence[str]] = ()
+    # Whether a finished build serves later runs.
+    cacheable: ClassVar[bool] = True
+
+    @abstractmethod
+    def build(self, job: Job) -> BuildTimes:
+        """Convert, quantize or compile the model into the job's folder."""
+
+    @abstractmethod
+    def load(self, job: Job, threads: int) -> Runner:
+        """Load what `build` left. Inputs and outputs are float32 in the ONNX model's layout."""
+
+
+def run_program(program: Path, *arguments: str | Path, folder: Path | None = None) -> None:
+    """Run a program quietly, and raise its last words if it fails."""
+    if not shutil.which(program):
+        raise BenchmarkError(f"{program} is missing")
+    result = subprocess.run(
+        [program, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode != 0:
+        last_line = result.stderr.strip().rpartition("\n")[2]
+        raise BenchmarkError(f"{program.name} ended with status {result.returncode}: {last_line}")
