@@ -21,8 +21,8 @@ struct TensorView {
   Extents strides; ///< In elements.
 };
 
-/// Called on the running thread, once a run for each of CompileOptions::observed, with its position
-/// in that list. The view ends with the call.
+/// Called on the running thread, once a run for each of CompileOptions::observed that has elements,
+/// with its position in that list. The view ends with the call.
 using Observer = std::function<void(size_t position, const TensorView &)>;
 
 /// A compiled graph. It has one caller at a time.

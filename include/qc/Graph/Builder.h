@@ -29,9 +29,8 @@ public:
   /// Any op of the table, by name.
   ValueId op(std::string name, ValueIds operands, Attributes attributes = {});
   ValueId node(NodeSpec spec);
-  /// Names the result of the node that is added next.
+  /// These two apply to the node that is added next, so that call's operands must exist already.
   Builder &named(std::string name);
-  /// Gives a quantized type to the result of the node that is added next.
   Builder &quantized(Quantization quantization);
 
   ValueId conv(ValueId x, ValueId weights, std::optional<ValueId> bias = {},

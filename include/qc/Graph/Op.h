@@ -10,8 +10,8 @@ namespace qc {
 
 class NodeLowering;
 
-/// How an op relates to quantized values. Under every rule but Never it may read quantized operands,
-/// which stand for their real values, and a float32 result may be given a quantized type.
+/// How an op relates to quantized values. Under every rule but Never it may read quantized
+/// operands, which stand for their real values, and a float32 result may be given a quantized type.
 enum class QuantRule {
   Never,
   /// Dequantizes, computes in float32 and quantizes, inside one kernel.
@@ -55,7 +55,7 @@ struct OpDef {
   /// Of a Multiplies op: the axis of operand 1 along which its outputs lie, if there is one. Its
   /// parameters may vary along that axis without leaving the integer path.
   std::function<std::optional<int>(const Type &weights)> weightChannelAxis;
-  /// Of a Multiplies op: how many products are summed into each element of the result.
+  /// Of a Multiplies op: how many products at most are summed into an element of the result.
   std::function<Dim(const Type &input, const Type &weights)> productsPerOutput;
 };
 

@@ -1,0 +1,36 @@
+// The steps from a lowered program to one that is ready for code generation, in their order.
+#pragma once
+
+#include "qc/Kernel/Program.h"
+
+namespace qc {
+
+/// Moves maps into the epilogue of the kernel before them or the body of the kernel after them, and
+/// removes what is then no longer read.
+void fuse(Program &program);
+
+/// Puts innermost in each temporary the dimension that its kernels vectorize along. Afterwards each
+/// contraction's input is a temporary, channels last, with a border that covers every read.
+void assignLayouts(Program &program);
+
+/// The parallel axis along which a map or a reduction is cheapest to vectorize, if any is longer
+/// than 1. Stores count only if `withStores`.
+std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kernel,
+                                      bool withStores);
+
+/// Temporaries share one arena.
+struct MemoryPlan {
+  static constexpr int64_t alignment = 64;
+  /// A kernel may read this many bytes past a temporary, if it ignores them.
+  static constexpr int64_t slack = 64;
+
+  std::vector<int64_t> offsets; ///< In bytes, by buffer.
+  int64_t size = 0;
+};
+
+MemoryPlan planMemory(const Program &program);
+
+/// For each kernel, the positions in Program::observed of the temporaries that it completes.
+std::vector<std::vector<size_t>> observedAfterEachKernel(const Program &program);
+
+} // namespace qc

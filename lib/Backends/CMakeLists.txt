@@ -1,0 +1,3 @@
+add_subdirectory(Interpreter)
+
+qc_library(Backends SOURCES Registry.cpp Runner.cpp PUBLIC qc::Graph PRIVATE qc::Interpreter)

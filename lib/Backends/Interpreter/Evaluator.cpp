@@ -1,0 +1,67 @@
+#include "Evaluator.h"
+
+#include "qc/Kernel/Evaluate.h"
+
+namespace qc {
+
+Evaluator::Evaluator(const Program &program, const Memory &memory, const Exprs &roots,
+                     int axisCount)
+    : program_(program), memory_(memory), axisCount_(axisCount), lanes_(axisCount + 1) {
+  forEachNode(roots, [&](const Expr &node) {
+    if (node.op() == ExprOp::Axis || node.op() == ExprOp::Accumulator) {
+      slots_[node] = node.op() == ExprOp::Axis ? node.axisPosition() : axisCount;
+      return;
+    }
+    slots_[node] = lanes_.size();
+    lanes_.emplace_back().fill(node.value());
+    if (!node.isConstant())
+      steps_.push_back(node);
+  });
+}
+
+std::array<int64_t, Evaluator::maxPoints> Evaluator::offsets(BufferId buffer, const Exprs &index,
+                                                             int64_t pointCount) const {
+  std::array<int64_t, maxPoints> result{};
+  for (size_t dim = 0; dim < index.size(); ++dim) {
+    const Lanes &positions = valueOf(index[dim]);
+    int64_t stride = program_.buffer(buffer).layout.strides[dim];
+    for (int64_t point = 0; point < pointCount; ++point)
+      result[point] += positions[point].integer * stride;
+  }
+  return result;
+}
+
+void Evaluator::evaluate(int64_t pointCount) {
+  for (const Expr &node : steps_) {
+    std::span<Scalar> results(lanes_[slots_.at(node)].data(), pointCount);
+    const Exprs &operands = node.operands();
+    if (node.op() != ExprOp::Load) {
+      auto lanesOf = [&](size_t i) {
+        return valueOf(operands[std::min(i, operands.size() - 1)]).data();
+      };
+      evaluateLanes(node.op(), node.kind(), operands.back().kind(),
+                    {lanesOf(0), lanesOf(1), lanesOf(2)}, results);
+      continue;
+    }
+    auto where = offsets(node.buffer(), operands, pointCount);
+    visitKind(node.kind(), [&]<typename T>(T) {
+      // Any byte but zero is true, as it is to NumPy.
+      using Raw = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+      const auto *elements = reinterpret_cast<const Raw *>(memory_[indexOf(node.buffer())]);
+      for (int64_t point = 0; point < pointCount; ++point)
+        results[point] = toScalar<T>(elements[where[point]]);
+    });
+  }
+}
+
+void Evaluator::store(const Store &store, int64_t pointCount) const {
+  auto where = offsets(store.buffer, store.index, pointCount);
+  const Lanes &values = valueOf(store.value);
+  visitKind(store.value.kind(), [&]<typename T>(T) {
+    auto *elements = reinterpret_cast<T *>(memory_[indexOf(store.buffer)]);
+    for (int64_t point = 0; point < pointCount; ++point)
+      elements[where[point]] = fromScalar<T>(values[point]);
+  });
+}
+
+} // namespace qc

@@ -1,0 +1,135 @@
+#include "Sums.h"
+
+#include "qc/Kernel/Evaluate.h"
+#include "qc/Support/Arithmetic.h"
+
+#include <numeric>
+
+namespace qc {
+namespace {
+
+/// Reads an operand's factors: all of those that one point of the kernel sums over.
+class FactorReader {
+public:
+  FactorReader(const Program &program, const Memory &memory, const Kernel &kernel,
+               const Contraction::Operand &operand)
+      : buffer_(program.buffer(operand.buffer)), data_(memory[indexOf(operand.buffer)]),
+        offset_(operand.offset), reduced_(kernel.reducedExtents()) {
+    for (const Expr &position : operand.index) {
+      LinearIndex linear(position);
+      starts_.push_back(linear.constant);
+      Extents &steps = steps_.emplace_back();
+      for (int axis = 0; axis < kernel.rank() + std::ssize(reduced_); ++axis)
+        steps.push_back(*linear.strideAlong(axis));
+    }
+  }
+
+  /// Writes them to out[0], out[spacing] and so on.
+  template <typename Sum>
+  void read(Extents point, Sum *out, int64_t spacing) const {
+    size_t rank = point.size();
+    point.resize(rank + reduced_.size());
+    std::span<int64_t> outer(point.data() + rank, reduced_.size() - 1);
+    do {
+      Run run = runFrom(point);
+      visitKind(buffer_.kind, [&]<typename T>(T) {
+        const auto *elements = reinterpret_cast<const T *>(data_);
+        for (int64_t i = 0; i < reduced_.back(); ++i, out += spacing)
+          *out = i >= run.first && i < run.end
+                     ? static_cast<Sum>(elements[run.start + i * run.step]) - offset_
+                     : 0;
+      });
+    } while (nextIndex(outer, reduced_));
+  }
+
+private:
+  /// The elements along the last axis, of which first..end lie inside the buffer.
+  struct Run {
+    int64_t start, step, first, end;
+  };
+
+  Run runFrom(const Extents &point) const {
+    Run run{0, 0, 0, reduced_.back()};
+    for (size_t dim = 0; dim < starts_.size(); ++dim) {
+      int64_t start =
+          std::inner_product(point.begin(), point.end(), steps_[dim].begin(), starts_[dim]);
+      int64_t step = steps_[dim].back();
+      auto isOutside = [&](int64_t i) {
+        return start + i * step < 0 || start + i * step >= buffer_.extents[dim];
+      };
+      while (run.first < run.end && isOutside(run.first))
+        ++run.first;
+      while (run.first < run.end && isOutside(run.end - 1))
+        --run.end;
+      run.start += start * buffer_.layout.strides[dim];
+      run.step += step * buffer_.layout.strides[dim];
+    }
+    return run;
+  }
+
+  const Buffer &buffer_;
+  const std::byte *data_;
+  int32_t offset_;
+  Extents reduced_;
+  Extents starts_;             // By dimension.
+  std::vector<Extents> steps_; // By dimension, then axis.
+};
+
+/// Steps `point` along these axes only.
+bool advanceAlong(const std::vector<int> &axes, Extents &point, const Extents &extents) {
+  return std::any_of(axes.rbegin(), axes.rend(),
+                     [&](int axis) { return nextIndex({&point[axis], 1}, {&extents[axis], 1}); });
+}
+
+template <typename Sum>
+std::vector<Scalar> sumsAs(const Program &program, const Memory &memory, const Kernel &kernel) {
+  const auto &contraction = std::get<Contraction>(kernel.form);
+  FactorReader inputs(program, memory, kernel, contraction.input);
+  FactorReader weights(program, memory, kernel, contraction.weights);
+  ContractionAxes axes(kernel);
+  Extents strides = denseStrides(kernel.extents);
+  int64_t depth = product(contraction.extents);
+  int64_t columns = axes.column ? kernel.extents[*axes.column] : 1;
+  int64_t columnStride = axes.column ? strides[*axes.column] : 0;
+
+  std::vector<Scalar> results(product(kernel.extents));
+  std::vector<Sum> matrix(depth * columns);
+  std::vector<Sum> row(depth);
+  std::vector<Sum> sums(columns);
+  Extents point(kernel.rank());
+  do {
+    for (int64_t column = 0; column < columns; ++column) {
+      Extents at = point;
+      if (axes.column)
+        at[*axes.column] = column;
+      weights.read(at, &matrix[column], columns);
+    }
+    do {
+      inputs.read(point, row.data(), 1);
+      std::ranges::fill(sums, 0);
+      for (int64_t k = 0; k < depth; ++k)
+        for (int64_t column = 0; column < columns; ++column)
+          sums[column] += row[k] * matrix[k * columns + column];
+      int64_t first = std::inner_product(point.begin(), point.end(), strides.begin(), int64_t{0});
+      for (int64_t column = 0; column < columns; ++column)
+        results[first + column * columnStride] = toScalar(sums[column]);
+    } while (advanceAlong(axes.rows, point, kernel.extents));
+  } while (advanceAlong(axes.groups, point, kernel.extents));
+  return results;
+}
+
+} // namespace
+
+std::vector<Scalar> contractionSums(const Program &program, const Memory &memory,
+                                    const Kernel &kernel) {
+  switch (std::get<Contraction>(kernel.form).sumKind) {
+  case ElemKind::Int32:
+    return sumsAs<int32_t>(program, memory, kernel);
+  case ElemKind::Int64:
+    return sumsAs<int64_t>(program, memory, kernel);
+  default:
+    return sumsAs<float>(program, memory, kernel);
+  }
+}
+
+} // namespace qc

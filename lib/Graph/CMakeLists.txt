@@ -1,0 +1,6 @@
+qc_library(Graph
+  SOURCES Builder.cpp Graph.cpp Lowering.cpp NodeLowering.cpp Printer.cpp Rewriter.cpp
+          Ops/Convolution.cpp Ops/Elementwise.cpp Ops/Matrix.cpp Ops/Movement.cpp
+          Ops/Normalization.cpp Ops/Ops.cpp Ops/Pool.cpp Ops/ProductLowering.cpp Ops/Reduction.cpp
+          Ops/Resize.cpp Ops/WindowGeometry.cpp
+  PUBLIC qc::Kernel)

@@ -1,0 +1,42 @@
+// Lowers the ops that sum products to contractions: in integers where both operands are quantized,
+// and in float32 otherwise. An op supplies only its indexing.
+#pragma once
+
+#include "NodeLowering.h"
+
+namespace qc {
+
+struct ProductIndexing {
+  Extents extents;
+  Extents reducedExtents; ///< With the input channel last.
+  Exprs input;
+  Exprs weights;
+  Exprs result;
+  Expr bias;
+};
+
+/// Operand 0 is the input, operand 1 the weights, and operand 2, if there is one, the bias.
+class ProductLowering {
+public:
+  explicit ProductLowering(NodeLowering &node);
+
+  void add(const ProductIndexing &indexing);
+
+private:
+  bool canUseIntegers() const;
+  void prepareIntegers();
+  BufferId realBuffer(size_t position);
+  double largestWeightSum(int64_t offset) const;
+  bool biasJoinsSum() const;
+  Store integerEpilogue(const ProductIndexing &indexing, Expr sum);
+  Store realEpilogue(const ProductIndexing &indexing, const Expr &real, bool addsBias);
+
+  NodeLowering &node_;
+  std::optional<int> channelAxis_;
+  Contraction contraction_;
+  Range sumRange_;
+  /// Input scale times weight scale, for each channel of the weights. Empty in float.
+  std::vector<float> sumScales_;
+};
+
+} // namespace qc

@@ -1,0 +1,133 @@
+// Reductions over whole axes, and the softmaxes that are built from them.
+#include "Ops/Ops.h"
+#include "qc/Kernel/Math.h"
+#include "qc/Support/Arithmetic.h"
+
+namespace qc {
+namespace {
+
+/// An operand's dimensions, split into those that stay and those that are reduced.
+struct ReducedView {
+  Extents kept;
+  Extents reduced;
+  Exprs operandIndex;
+  bool isRow;
+
+  ReducedView(const Extents &extents, const Ints &axes) {
+    int keptCount = static_cast<int>(extents.size() - axes.size());
+    for (int64_t dim = 0; dim < std::ssize(extents); ++dim) {
+      bool isReduced = std::ranges::binary_search(axes, dim);
+      Extents &group = isReduced ? reduced : kept;
+      operandIndex.push_back(Expr::axis(group.size() + (isReduced ? keptCount : 0), extents[dim]));
+      group.push_back(extents[dim]);
+    }
+    // A row is vectorized along its length. A spatial mean is not one: it runs across channels.
+    bool endsAtLastAxis = !axes.empty() && axes.back() == std::ssize(extents) - 1;
+    isRow = endsAtLastAxis && extents.back() >= Reduction::lanes &&
+            (axes.size() == 1 || product(kept) < Reduction::lanes / 2);
+  }
+
+  Reduction reduction(ExprOp combine, const Expr &term) const {
+    return {reduced, combine, term, isRow};
+  }
+};
+
+Result<Types> inferReduce(const NodeSignature &node) {
+  const Type &input = node.operands[0];
+  const Ints &axes = node.attributes.integers("axes");
+  if (input.kind() == ElemKind::Bool)
+    return unsupported("it does not take operands of kind bool");
+  if (std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end())
+    return invalidInput("axes [", join(axes), "] do not ascend");
+  Shape shape = input.shape();
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    QC_TRY(checkAxis(*axis, input));
+    if (node.attributes.integer("keepdims") != 0)
+      shape[*axis] = 1;
+    else
+      shape.erase(shape.begin() + *axis);
+  }
+  return Types{input.withShape(shape)};
+}
+
+OpDef reduceOp(std::string name, std::string summary, ExprOp combine, bool divides = false) {
+  auto lower = [=](NodeLowering &node) {
+    const Ints &axes = node.attributes().integers("axes");
+    ReducedView view(node.extents(0), axes);
+    Exprs index = axesOver(view.kept);
+    if (node.attributes().integer("keepdims") != 0)
+      for (int64_t axis : axes)
+        index.insert(index.begin() + axis, Expr());
+    node.reduce(view.kept, view.reduction(combine, node.read(0, view.operandIndex)),
+                [&](const Expr &total) {
+                  return node.write(index, divides ? total / product(view.reduced) : total);
+                });
+  };
+  bool selects = combine == ExprOp::Min || combine == ExprOp::Max;
+  return {std::move(name),
+          std::move(summary),
+          1,
+          1,
+          {required("axes", Ints()), {"keepdims", 1}},
+          selects ? QuantRule::PassesThrough : QuantRule::Computes,
+          inferReduce,
+          lower};
+}
+
+Result<Types> inferSoftmax(const NodeSignature &node) {
+  QC_TRY(checkFloat32(node));
+  QC_TRY(checkAxis(node.attributes.integer("axis"), node.operands[0]));
+  return node.operands;
+}
+
+void lowerSoftmax(NodeLowering &node) {
+  int64_t axis = node.attributes().integer("axis");
+  ReducedView view(node.extents(0), {axis});
+  Program &program = node.program();
+  auto reduceInto = [&](std::string_view purpose, ExprOp combine, const Expr &term) {
+    BufferId buffer = node.temporary(purpose, ElemKind::Float32, view.kept);
+    node.reduce(view.kept, view.reduction(combine, term),
+                [&](const Expr &total) { return Store{buffer, axesOver(view.kept), total}; });
+    return buffer;
+  };
+  // Subtracting the row's largest element keeps exp from overflowing.
+  Expr element = node.read(0, view.operandIndex);
+  BufferId largest = reduceInto("max", ExprOp::Max, element);
+  BufferId sum =
+      reduceInto("sum", ExprOp::Add, exp(element - program.load(largest, axesOver(view.kept))));
+  Exprs row = node.resultAxes();
+  row.erase(row.begin() + axis);
+  Expr shifted = node.read(0, node.resultAxes()) - program.load(largest, row);
+  node.fill(node.node().is("Softmax") ? exp(shifted) / program.load(sum, row)
+                                      : shifted - log(program.load(sum, row)));
+}
+
+} // namespace
+
+OpDefs reductionOps() {
+  return {
+      reduceOp("ReduceSum", "the sum over axes", ExprOp::Add),
+      reduceOp("ReduceMean", "the mean over axes", ExprOp::Add, true),
+      reduceOp("ReduceProd", "the product over axes", ExprOp::Mul),
+      reduceOp("ReduceMax", "the largest element over axes", ExprOp::Max),
+      reduceOp("ReduceMin", "the smallest element over axes", ExprOp::Min),
+      {"Softmax",
+       "exp(x) over its sum along an axis",
+       1,
+       1,
+       {required("axis", 0)},
+       QuantRule::Computes,
+       inferSoftmax,
+       lowerSoftmax},
+      {"LogSoftmax",
+       "the logarithm of Softmax",
+       1,
+       1,
+       {required("axis", 0)},
+       QuantRule::Computes,
+       inferSoftmax,
+       lowerSoftmax},
+  };
+}
+
+} // namespace qc

@@ -1,0 +1,142 @@
+#include "qc/Kernel/Passes.h"
+#include "qc/Support/Arithmetic.h"
+
+#include <algorithm>
+
+namespace qc {
+namespace {
+
+/// The last dimension of `index` that moves along the axis.
+std::optional<int> dimAlong(const Exprs &index, std::optional<int> axis) {
+  for (int dim = static_cast<int>(index.size()) - 1; axis && dim >= 0; --dim)
+    if (index[dim].usesAxis(*axis))
+      return dim;
+  return std::nullopt;
+}
+
+/// What contractions need of the buffer that they read.
+struct Demand {
+  std::optional<int> innermost;
+  Border border;
+
+  Demand(const Program &program, const Kernel &kernel) {
+    const auto &contraction = std::get<Contraction>(kernel.form);
+    const Contraction::Operand &input = contraction.input;
+    innermost = dimAlong(input.index, kernel.rank() + std::ssize(contraction.extents) - 1);
+    if (!innermost)
+      innermost = dimAlong(input.index, ContractionAxes(kernel).channel());
+    const Extents &extents = program.buffer(input.buffer).extents;
+    for (size_t dim = 0; dim < extents.size(); ++dim) {
+      const Range &reach = input.index[dim].range();
+      border.before.push_back(std::max<int64_t>(0, -reach.lowest));
+      border.after.push_back(std::max<int64_t>(0, reach.highest + 1 - extents[dim]));
+    }
+    border.fill = static_cast<uint8_t>(input.offset);
+  }
+
+  bool absorb(const Demand &other) {
+    if (innermost != other.innermost || border.fill != other.border.fill)
+      return false;
+    for (size_t dim = 0; dim < border.before.size(); ++dim) {
+      border.before[dim] = std::max(border.before[dim], other.border.before[dim]);
+      border.after[dim] = std::max(border.after[dim], other.border.after[dim]);
+    }
+    return true;
+  }
+};
+
+/// Gives a contraction a copy of its input where it cannot have its way with the buffer itself.
+std::map<BufferId, Demand> collectDemands(Program &program) {
+  std::map<BufferId, Demand> demands;
+  std::vector<Kernel> kernels;
+  for (Kernel &kernel : program.kernels) {
+    if (auto *contraction = std::get_if<Contraction>(&kernel.form)) {
+      BufferId &input = contraction->input.buffer;
+      const Buffer &original = program.buffer(input);
+      Demand demand(program, kernel);
+      if (original.role != BufferRole::Temporary ||
+          !demands.try_emplace(input, demand).first->second.absorb(demand)) {
+        BufferId copy = program.addBuffer(original.name + "/packed", BufferRole::Temporary,
+                                          original.kind, original.extents);
+        kernels.push_back(copyKernel(program, input, copy));
+        demands.emplace(copy, demand);
+        input = copy;
+      }
+    }
+    kernels.push_back(std::move(kernel));
+  }
+  program.kernels = std::move(kernels);
+  return demands;
+}
+
+/// In instructions, for one vector.
+double accessCost(const Buffer &buffer, const Exprs &index, int axis, double lanes) {
+  std::optional<int64_t> stride = buffer.layout.offsetOf(index).strideAlong(axis);
+  if (!stride)
+    return 4 * lanes;
+  return *stride == 0 || *stride == 1 ? 1 : lanes;
+}
+
+double expressionCost(const Program &program, const Exprs &roots, int axis, double lanes) {
+  double cost = 0;
+  forEachNode(roots, [&](const Expr &node) {
+    if (node.op() == ExprOp::Load)
+      cost += accessCost(program.buffer(node.buffer()), node.operands(), axis, lanes);
+    else if (!node.operands().empty() && (node.kind() != ElemKind::Int64 || node.usesAxis(axis)))
+      cost += 0.5;
+  });
+  return cost;
+}
+
+} // namespace
+
+std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kernel,
+                                      bool withStores) {
+  constexpr int64_t typicalLanes = 8;
+  std::optional<int> best;
+  double bestCost = 0;
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    if (kernel.extents[axis] == 1)
+      continue;
+    double lanes = std::min(kernel.extents[axis], typicalLanes);
+    double cost = 1;
+    for (const Store &store : kernel.stores) {
+      cost += expressionCost(program, {store.value}, axis, lanes);
+      if (withStores)
+        cost += accessCost(program.buffer(store.buffer), store.index, axis, lanes);
+    }
+    if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
+      cost += expressionCost(program, {reduction->term}, axis, lanes) * product(reduction->extents);
+    if (!best || cost / lanes <= bestCost) {
+      best = axis;
+      bestCost = cost / lanes;
+    }
+  }
+  return best;
+}
+
+void assignLayouts(Program &program) {
+  std::vector<bool> isAssigned;
+  std::map<BufferId, Demand> demands = collectDemands(program);
+  for (const Buffer &buffer : program.buffers)
+    isAssigned.push_back(buffer.role != BufferRole::Temporary);
+  for (const auto &[id, demand] : demands) {
+    Buffer &buffer = program.buffer(id);
+    buffer.layout = Layout::make(buffer.extents, demand.innermost, demand.border);
+    isAssigned[indexOf(id)] = true;
+  }
+  // Any other temporary follows the kernel that writes it, which follows what it reads.
+  for (const Kernel &kernel : program.kernels) {
+    std::optional<int> axis = std::holds_alternative<Contraction>(kernel.form)
+                                  ? ContractionAxes(kernel).channel()
+                                  : cheapestVectorAxis(program, kernel, false);
+    for (const Store &store : kernel.stores) {
+      Buffer &buffer = program.buffer(store.buffer);
+      if (!isAssigned[indexOf(store.buffer)])
+        buffer.layout = Layout::make(buffer.extents, dimAlong(store.index, axis));
+      isAssigned[indexOf(store.buffer)] = true;
+    }
+  }
+}
+
+} // namespace qc

@@ -1,0 +1,195 @@
+#include "qc/Kernel/Passes.h"
+#include "qc/Support/Arithmetic.h"
+
+#include <algorithm>
+
+namespace qc {
+namespace {
+
+/// These keep compile time, and the recursion over expressions, bounded on long chains.
+constexpr int maxDepth = 160;
+constexpr size_t maxStores = 6;
+
+int depthOf(const Kernel &kernel) {
+  int depth = 0;
+  for (const Expr &expr : kernel.expressions())
+    depth = std::max(depth, expr.depth());
+  return depth;
+}
+
+Exprs loadsOf(const Kernel &kernel, BufferId buffer) {
+  Exprs loads;
+  forEachNode(kernel.expressions(), [&](const Expr &node) {
+    if (node.op() == ExprOp::Load && node.buffer() == buffer)
+      loads.push_back(node);
+  });
+  return loads;
+}
+
+const Store *storeTo(const Kernel &kernel, BufferId buffer) {
+  auto store = std::ranges::find(kernel.stores, buffer, &Store::buffer);
+  return store == kernel.stores.end() ? nullptr : &*store;
+}
+
+bool isMap(const Kernel &kernel) { return std::holds_alternative<Map>(kernel.form); }
+
+/// The values of a map's axes at which its one store writes `index`, if that can be worked out: the
+/// store's index must be a rearrangement of the axes.
+std::optional<Exprs> invertStore(const Kernel &map, const Exprs &index) {
+  Exprs axes(map.rank());
+  for (size_t dim = 0; dim < index.size(); ++dim) {
+    const Expr &written = map.stores[0].index[dim];
+    if (written.op() == ExprOp::Axis)
+      axes[written.axisPosition()] = index[dim];
+    else if (!written.isConstant())
+      return std::nullopt;
+  }
+  return axes;
+}
+
+class Fusion {
+public:
+  explicit Fusion(Program &program)
+      : program_(program), kernels_(program.kernels), writers_(program.buffers.size()),
+        readers_(program.buffers.size()) {
+    for (size_t position = 0; position < kernels_.size(); ++position)
+      track(position, true);
+    // An observer counts as a reader that no kernel can absorb.
+    for (BufferId buffer : program.observed)
+      readers_[indexOf(buffer)].insert(kernels_.size());
+  }
+
+  void run() {
+    for (size_t position = 0; position < kernels_.size(); ++position)
+      if (isMap(kernels_[position]))
+        mergeIntoProducer(position);
+    for (size_t position = 0; position < kernels_.size(); ++position)
+      if (isMap(kernels_[position]) && kernels_[position].stores.size() == 1)
+        inlineIntoReader(position);
+    for (size_t position = kernels_.size(); position-- > 0;)
+      edit(position, [&](Kernel &kernel) { dropUnreadStores(kernel); });
+    std::erase_if(kernels_, [](const Kernel &kernel) { return kernel.stores.empty(); });
+  }
+
+private:
+  void track(size_t position, bool isPresent) {
+    auto update = [&](std::set<size_t> &kernels) {
+      if (isPresent)
+        kernels.insert(position);
+      else
+        kernels.erase(position);
+    };
+    const Kernel &kernel = kernels_[position];
+    if (kernel.stores.empty())
+      return;
+    for (const Store &store : kernel.stores)
+      update(writers_[indexOf(store.buffer)]);
+    for (BufferId buffer : kernel.reads())
+      update(readers_[indexOf(buffer)]);
+  }
+
+  template <typename Change>
+  void edit(size_t position, Change change) {
+    track(position, false);
+    change(kernels_[position]);
+    track(position, true);
+  }
+
+  void dropUnreadStores(Kernel &kernel) const {
+    std::erase_if(kernel.stores, [&](const Store &store) {
+      return program_.buffer(store.buffer).role == BufferRole::Temporary &&
+             readers_[indexOf(store.buffer)].empty();
+    });
+  }
+
+  bool hasOneWriter(BufferId buffer) const {
+    const std::set<size_t> &writers = writers_[indexOf(buffer)];
+    return writers.size() == 1 &&
+           std::ranges::count(kernels_[*writers.begin()].stores, buffer, &Store::buffer) == 1;
+  }
+
+  std::optional<size_t> latestProducer(const Kernel &kernel) const {
+    std::optional<size_t> latest;
+    for (BufferId buffer : kernel.reads())
+      if (const std::set<size_t> &writers = writers_[indexOf(buffer)]; !writers.empty())
+        latest = std::max(latest.value_or(0), *writers.rbegin());
+    return latest;
+  }
+
+  /// Where `producer` writes everything that `map` reads from it, if the map reads each of those
+  /// elements at its own position and they are all written together.
+  std::optional<Exprs> sharedIndex(const Kernel &producer, const Kernel &map) const {
+    std::optional<Exprs> shared;
+    Exprs ownPosition = axesOver(map.extents);
+    for (const Store &store : producer.stores)
+      for (const Expr &load : loadsOf(map, store.buffer)) {
+        if (!hasOneWriter(store.buffer) || program_.buffer(store.buffer).extents != map.extents ||
+            load.operands() != ownPosition || shared.value_or(store.index) != store.index)
+          return std::nullopt;
+        shared = store.index;
+      }
+    return shared;
+  }
+
+  /// Only the latest producer will do, since the map's other operands must be ready by then.
+  void mergeIntoProducer(size_t position) {
+    Kernel map = kernels_[position];
+    std::optional<size_t> target = latestProducer(map);
+    if (!target)
+      return;
+    const Kernel &producer = kernels_[*target];
+    std::optional<Exprs> index = sharedIndex(producer, map);
+    if (!index || producer.stores.size() >= maxStores ||
+        depthOf(producer) + depthOf(map) > maxDepth)
+      return;
+    map.changeExpressions([&](const Expr &expr) {
+      return rebuild(substituteAxes(expr, *index), [&](const Expr &node) {
+        const Store *store = node.op() == ExprOp::Load ? storeTo(producer, node.buffer()) : nullptr;
+        return store ? store->value : node;
+      });
+    });
+    edit(position, [](Kernel &kernel) { kernel.stores.clear(); });
+    edit(*target, [&](Kernel &kernel) {
+      kernel.stores.insert(kernel.stores.end(), map.stores.begin(), map.stores.end());
+      dropUnreadStores(kernel);
+    });
+  }
+
+  /// Inlining must not repeat work: the reader has to load no more elements than the map makes.
+  void inlineIntoReader(size_t position) {
+    const Kernel &map = kernels_[position];
+    const Store &store = map.stores[0];
+    const std::set<size_t> &readers = readers_[indexOf(store.buffer)];
+    if (!hasOneWriter(store.buffer) || readers.size() != 1 || *readers.begin() == kernels_.size())
+      return;
+    size_t target = *readers.begin();
+    const Kernel &reader = kernels_[target];
+    Exprs loads = loadsOf(reader, store.buffer);
+    int64_t points = saturatingMul(product(reader.extents), product(reader.reducedExtents()));
+    if (std::holds_alternative<Contraction>(reader.form) || loads.empty() ||
+        saturatingMul(points, std::ssize(loads)) > product(map.extents) ||
+        depthOf(reader) + depthOf(map) > maxDepth || !invertStore(map, loads[0].operands()))
+      return;
+    edit(target, [&](Kernel &kernel) {
+      kernel.changeExpressions([&](const Expr &expr) {
+        return rebuild(expr, [&](const Expr &node) {
+          if (node.op() != ExprOp::Load || node.buffer() != store.buffer)
+            return node;
+          return substituteAxes(store.value, *invertStore(map, node.operands()));
+        });
+      });
+    });
+    edit(position, [](Kernel &kernel) { kernel.stores.clear(); });
+  }
+
+  Program &program_;
+  std::vector<Kernel> &kernels_;
+  std::vector<std::set<size_t>> writers_;
+  std::vector<std::set<size_t>> readers_;
+};
+
+} // namespace
+
+void fuse(Program &program) { Fusion(program).run(); }
+
+} // namespace qc

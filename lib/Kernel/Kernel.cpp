@@ -1,0 +1,83 @@
+#include "qc/Kernel/Kernel.h"
+
+#include <algorithm>
+
+namespace qc {
+
+Expr Reduction::identity() const {
+  ElemKind kind = term.kind();
+  if (combine == ExprOp::Add || combine == ExprOp::Mul)
+    return Expr::number(kind, combine == ExprOp::Mul ? 1 : 0);
+  bool isMax = combine == ExprOp::Max;
+  if (isFloat(kind))
+    return Expr::number(kind, isMax ? Range::full(kind).lowest : Range::full(kind).highest);
+  int64_t highest = kind == ElemKind::UInt64 ? -1 : highestOf(kind);
+  return Expr::constant(kind, {.integer = isMax ? lowestOf(kind) : highest});
+}
+
+Extents Kernel::reducedExtents() const {
+  if (const auto *reduction = std::get_if<Reduction>(&form))
+    return reduction->extents;
+  if (const auto *contraction = std::get_if<Contraction>(&form))
+    return contraction->extents;
+  return {};
+}
+
+Exprs Kernel::expressions() const {
+  Exprs all;
+  if (const auto *reduction = std::get_if<Reduction>(&form))
+    all.push_back(reduction->term);
+  for (const Store &store : stores) {
+    all.insert(all.end(), store.index.begin(), store.index.end());
+    all.push_back(store.value);
+  }
+  return all;
+}
+
+void Kernel::changeExpressions(const std::function<Expr(const Expr &)> &change) {
+  if (auto *reduction = std::get_if<Reduction>(&form))
+    reduction->term = change(reduction->term);
+  for (Store &store : stores) {
+    std::ranges::transform(store.index, store.index.begin(), change);
+    store.value = change(store.value);
+  }
+}
+
+std::vector<BufferId> Kernel::reads() const {
+  std::vector<BufferId> buffers;
+  if (const auto *contraction = std::get_if<Contraction>(&form))
+    buffers = {contraction->input.buffer, contraction->weights.buffer};
+  forEachNode(expressions(), [&](const Expr &node) {
+    if (node.op() == ExprOp::Load)
+      buffers.push_back(node.buffer());
+  });
+  std::ranges::sort(buffers);
+  buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
+  return buffers;
+}
+
+ContractionAxes::ContractionAxes(const Kernel &kernel) {
+  const auto &contraction = std::get<Contraction>(kernel.form);
+  for (int axis = 0; axis < kernel.rank(); ++axis) {
+    auto moves = [&](const Contraction::Operand &operand) {
+      return std::ranges::any_of(operand.index, [&](const Expr &at) { return at.usesAxis(axis); });
+    };
+    if (kernel.extents[axis] == 1)
+      continue;
+    if (!moves(contraction.weights)) {
+      rows.push_back(axis);
+    } else if (moves(contraction.input)) {
+      groups.push_back(axis);
+    } else {
+      if (column)
+        groups.push_back(*column);
+      column = axis;
+    }
+  }
+}
+
+std::optional<int> ContractionAxes::channel() const {
+  return column || groups.empty() ? column : groups.back();
+}
+
+} // namespace qc

@@ -1,0 +1,150 @@
+#include "qc/Kernel/Math.h"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+namespace qc {
+namespace {
+
+using enum ElemKind;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
+constexpr int fractionBits = 23;
+constexpr int exponentBias = 127;
+// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+constexpr double ln2High = 355.0 / 512;
+constexpr double ln2Low = std::numbers::ln2 - ln2High;
+
+ElemKind bitsKind(const Expr &x) { return x.kind() == Float32 ? Int32 : Int64; }
+
+Expr signBit(const Expr &x) {
+  return bitcast(bitsKind(x), x) & bitcast(bitsKind(x), Expr::number(x.kind(), -0.0));
+}
+
+/// `magnitude` is not negative.
+Expr withSignOf(const Expr &x, const Expr &magnitude) {
+  return bitcast(x.kind(), bitcast(bitsKind(x), magnitude) | signBit(x));
+}
+
+/// Coefficients run from the constant term up.
+Expr polynomial(const Expr &x, std::initializer_list<double> coefficients) {
+  auto coefficient = std::rbegin(coefficients);
+  Expr sum = Expr::number(x.kind(), *coefficient);
+  while (++coefficient != std::rend(coefficients))
+    sum = sum * x + *coefficient;
+  return sum;
+}
+
+Expr powerOfTwo(const Expr &exponent) {
+  return bitcast(Float32, (exponent + exponentBias) << fractionBits);
+}
+
+Expr wholePower(const Expr &base, int exponent) {
+  if (exponent < 0)
+    return wholePower(1 / base, -exponent);
+  if (exponent <= 1)
+    return exponent == 1 ? base : Expr::number(Float32, 1);
+  Expr half = wholePower(base, exponent / 2);
+  return exponent % 2 == 0 ? half * half : half * half * base;
+}
+
+} // namespace
+
+Expr abs(const Expr &x) {
+  if (!isFloat(x.kind()))
+    return select(less(x, 0), -x, x);
+  Expr allButSign = Expr::constant(bitsKind(x), {.integer = highestOf(bitsKind(x))});
+  return bitcast(x.kind(), bitcast(bitsKind(x), x) & allButSign);
+}
+
+Expr isNumber(const Expr &x) { return equal(x, x); }
+
+Expr roundHalfEven(const Expr &x) {
+  // From here up a float has no fraction bits, so adding it rounds.
+  double whole = x.kind() == Float32 ? 0x1p23 : 0x1p52;
+  return select(less(abs(x), whole), withSignOf(x, abs(x) + whole - whole), x);
+}
+
+Expr floor(const Expr &x) {
+  Expr nearest = roundHalfEven(x);
+  return select(less(x, nearest), nearest - 1, nearest);
+}
+
+Expr ceil(const Expr &x) { return -floor(-x); }
+
+Expr canonicalNaN(const Expr &x) { return select(isNumber(x), x, notANumber); }
+
+Expr exp(const Expr &x) {
+  // exp(x) = 2^n * exp(r), with n = round(x / ln 2) and |r| <= ln 2 / 2.
+  Expr bounded = clamp(x, -104, 89);
+  Expr rounder = Expr::number(Float32, 0x1.8p23);
+  Expr shifted = bounded * std::numbers::log2e + rounder;
+  Expr n = shifted - rounder;
+  Expr r = bounded - n * ln2High - n * ln2Low;
+  Expr series = polynomial(r, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720});
+  // Two factors reach the denormals and infinity, which one exponent field cannot.
+  Expr exponent = bitcast(Int32, shifted) - bitcast(Int32, rounder);
+  Expr half = exponent >> 1;
+  return series * powerOfTwo(half) * powerOfTwo(exponent - half);
+}
+
+Expr log(const Expr &x) {
+  // x = 2^e * m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
+  Expr isDenormal = less(x, std::numeric_limits<float>::min());
+  Expr bits = bitcast(Int32, select(isDenormal, x * 0x1p24, x));
+  Expr rootHalf = bitcast(Int32, Expr::number(Float32, std::numbers::sqrt2 / 2));
+  Expr exponent = (bits - rootHalf) >> fractionBits;
+  Expr m = bitcast(Float32, bits - (exponent << fractionBits));
+  Expr e = cast(Float32, exponent) - select(isDenormal, 24, 0);
+  Expr s = (m - 1) / (m + 1);
+  Expr logM = s * polynomial(s * s, {2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
+  Expr ordinary = e * ln2High + (logM + e * ln2Low);
+  Expr positive = select(less(x, infinity), ordinary, infinity);
+  return select(less(0, x), positive, select(equal(x, 0), -infinity, notANumber));
+}
+
+Expr log1p(const Expr &x) {
+  // The quotient cancels the rounding of 1 + x.
+  Expr sum = x + 1;
+  return select(equal(sum, 1) | equal(x, infinity), x, log(sum) * (x / (sum - 1)));
+}
+
+Expr tanh(const Expr &x) {
+  Expr nearZero = x * polynomial(x * x, {1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835});
+  Expr elsewhere = withSignOf(x, 1 - 2 / (exp(abs(x) * 2) + 1));
+  return select(less(abs(x), 0.3), nearZero, elsewhere);
+}
+
+Expr erf(const Expr &x) {
+  Expr series =
+      polynomial(x * x, {1, -1.0 / 3, 1.0 / 10, -1.0 / 42, 1.0 / 216, -1.0 / 1320, 1.0 / 9360});
+  // Abramowitz and Stegun 7.1.26, whose absolute error is below 1.5e-7.
+  Expr t = 1 / (abs(x) * 0.3275911 + 1);
+  Expr tail =
+      t * polynomial(t, {0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429});
+  return select(less(abs(x), 0.6), x * (2 * std::numbers::inv_sqrtpi) * series,
+                withSignOf(x, 1 - tail * exp(-(x * x))));
+}
+
+Expr sigmoid(const Expr &x) { return 1 / (exp(-x) + 1); }
+
+Expr pow(const Expr &base, const Expr &exponent) {
+  if (exponent.isConstant()) {
+    double value = exponent.value().real;
+    if (value == 0.5)
+      return sqrt(base);
+    if (value == std::trunc(value) && std::abs(value) <= 8)
+      return wholePower(base, static_cast<int>(value));
+  }
+  Expr isOne = equal(exponent, 0) | equal(abs(base), 1);
+  Expr magnitude = select(isOne, 1, exp(exponent * log(abs(base))));
+  Expr isWhole = equal(roundHalfEven(exponent), exponent);
+  Expr isEven = equal(roundHalfEven(exponent * 0.5), exponent * 0.5);
+  Expr hasNoRoot = less(base, 0) & less(-infinity, base);
+  return select(isWhole, select(isEven, magnitude, withSignOf(base, magnitude)),
+                select(hasNoRoot, notANumber, magnitude));
+}
+
+} // namespace qc
