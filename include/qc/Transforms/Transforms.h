@@ -5,16 +5,25 @@
 
 namespace qc {
 
+class Rewriter;
+
 /// Runs one node whose operands are all constants of `graph` on the interpreter.
 Result<std::vector<Tensor>> evaluateNode(const Graph &graph, const NodeSpec &spec);
 
 /// Merges Quantize and Dequantize nodes into their neighbours, which turns the spelling of a QDQ
-/// file into the integer graph that it stands for.
+/// file into the integer graph that it stands for. Every rounding stays where it was.
 Result<Graph> foldQuantization(const Graph &graph);
 
 /// Brings a graph to the form that is profiled, quantized and compiled: folds constants and batch
 /// normalization, joins spelled-out activations, and folds quantization. A value that survives
-/// keeps its name, and preparing twice changes nothing.
+/// keeps its name, a rewritten chain has the name of its last value, and preparing twice changes
+/// nothing.
 Result<Graph> prepare(const Graph &graph);
+
+/// Whether a float32 tensor is free of NaN and infinities.
+bool isFinite(const Tensor &tensor);
+
+/// A name like `wanted` for a new value, that no value of the source will need later.
+std::string freshName(Rewriter &rewriter, std::string wanted);
 
 } // namespace qc

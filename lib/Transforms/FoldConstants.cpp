@@ -1,0 +1,138 @@
+// Computes at compile time what does not depend on the inputs.
+#include "Passes.h"
+
+#include "qc/Backends/Interpreter.h"
+
+namespace qc {
+namespace {
+
+/// A result may have this many elements however small its operands are.
+constexpr int64_t smallConstant = 1 << 16;
+
+Result<std::vector<Tensor>> interpret(const Graph &graph) {
+  std::vector<Tensor> results;
+  std::vector<void *> buffers;
+  results.reserve(graph.outputs().size());
+  for (const Output &output : graph.outputs()) {
+    if (!graph.type(output.value).isStatic())
+      return invalidInput("a value of type ", graph.type(output.value), " is not a constant");
+    buffers.push_back(results.emplace_back(graph.type(output.value)).mutableBytes().data());
+  }
+  QC_TRY(graph.verify());
+  QC_TRY(QC_TRY(makeInterpreter()->compile(graph, {}))->run({}, buffers, {}));
+  return results;
+}
+
+/// `operands` stands in for those of `spec`.
+Result<std::vector<Tensor>> evaluate(NodeSpec spec, const std::vector<Tensor> &operands) {
+  Graph graph;
+  spec.operands.clear();
+  for (const Tensor &operand : operands)
+    spec.operands.push_back(graph.addConstant(concat("operand ", spec.operands.size()), operand));
+  const Type &type = graph.type(QC_TRY(graph.addNode(std::move(spec))));
+  const Node &node = graph.nodes().front();
+  // Sharing the bytes spares a copy of the weights.
+  if (node.is("Reshape") && type.isStatic() && !type.isQuantized() &&
+      !operands[0].type().isQuantized())
+    return std::vector{operands[0].withType(type)};
+  for (ValueId result : node.results)
+    QC_TRY(graph.addOutput(graph.value(result).name, result));
+  return interpret(graph);
+}
+
+bool namesFreeDim(const Attributes &attributes) {
+  return std::ranges::any_of(attributes, [](const auto &entry) {
+    const auto *shape = std::get_if<Shape>(&entry.second);
+    return shape && !isStatic(*shape);
+  });
+}
+
+class ConstantFolder {
+public:
+  ConstantFolder(const Graph &graph, bool &changed) : uses_(graph), changed_(changed) {}
+
+  Status operator()(Rewriter &rewriter, const Node &node) const {
+    const Graph &source = rewriter.source();
+    NodeSpec spec = rewriter.mappedSpec(node);
+    if (node.is("Identity") && source.type(node.operands[0]) == source.type(node.result())) {
+      changed_ = true;
+      rewriter.replace(node.result(), spec.operands[0]);
+      return {};
+    }
+    auto isConstant = [&](ValueId id) { return rewriter.target().constant(id) != nullptr; };
+    if (!std::ranges::all_of(spec.operands, isConstant) || namesFreeDim(node.attributes) ||
+        !isWorthStoring(source, node))
+      return rewriter.copy(node, std::move(spec));
+    auto isQuantized = [&](ValueId id) { return source.type(id).isQuantized(); };
+    if (!spec.quantization && std::ranges::any_of(node.operands, isQuantized))
+      return moveCodes(rewriter, node, std::move(spec));
+
+    changed_ = true;
+    std::vector<Tensor> results = QC_TRY(evaluateNode(rewriter.target(), spec));
+    for (size_t i = 0; i < results.size(); ++i)
+      rewriter.replace(node.results[i], rewriter.target().addConstant(
+                                            source.value(node.results[i]).name, results[i]));
+    return {};
+  }
+
+private:
+  /// A large broadcast is cheaper to compute than to store, unless a product can then pack it.
+  bool isWorthStoring(const Graph &graph, const Node &node) const {
+    int64_t operandSize = 0;
+    for (ValueId operand : node.operands)
+      operandSize += graph.type(operand).elementCount();
+    auto readsAsWeights = [&](const Node *reader) {
+      return reader->op->rule == QuantRule::Multiplies && reader->operands[0] != node.result();
+    };
+    return graph.type(node.result()).elementCount() <= std::max(operandSize, smallConstant) ||
+           std::ranges::any_of(uses_.readers(node.result()), readsAsWeights);
+  }
+
+  /// A quantized constant stays stored as codes, so only its layout can be folded.
+  Status moveCodes(Rewriter &rewriter, const Node &node, NodeSpec spec) const {
+    Graph &target = rewriter.target();
+    Tensor codes = *target.constant(spec.operands[0]);
+    const Value &result = rewriter.source().value(node.result());
+    if (node.is("Transpose"))
+      codes = QC_TRY(transposeConstant(codes, node.attributes.integers("perm")));
+    else if (node.is("Reshape") && !codes.type().quantization().axis)
+      codes = codes.withType(codes.type().withShape(result.type.shape()));
+    else
+      return rewriter.copy(node, std::move(spec));
+    changed_ = true;
+    ValueId stored = target.addConstant(freshName(rewriter, result.name + "_codes"), codes);
+    return rewriter.copy(node, {"Dequantize", {stored}, {}, node.name, {result.name}});
+  }
+
+  Uses uses_;
+  bool &changed_;
+};
+
+} // namespace
+
+Result<std::vector<Tensor>> evaluateNode(const Graph &graph, const NodeSpec &spec) {
+  std::vector<Tensor> operands;
+  for (ValueId operand : spec.operands) {
+    if (!graph.constant(operand))
+      return invalidInput(quote(graph.value(operand).name), " is not a constant");
+    operands.push_back(*graph.constant(operand));
+  }
+  return guardMemory([&] { return evaluate(spec, operands); });
+}
+
+Result<Tensor> transposeConstant(const Tensor &tensor, const Ints &permutation) {
+  Tensor plain = tensor.withType(Type(tensor.kind(), tensor.type().shape()));
+  Tensor moved = QC_TRY(evaluate({"Transpose", {}, {{"perm", permutation}}}, {plain})).front();
+  if (!tensor.type().isQuantized())
+    return moved;
+  Quantization quantization = tensor.type().quantization();
+  if (quantization.axis)
+    quantization.axis = std::ranges::find(permutation, *quantization.axis) - permutation.begin();
+  return moved.withType(Type(std::move(quantization), moved.type().shape()));
+}
+
+Result<Graph> foldConstants(const Graph &graph, bool &changed) {
+  return Rewriter::run(graph, ConstantFolder(graph, changed));
+}
+
+} // namespace qc

@@ -1,0 +1,34 @@
+// The order of prepare()'s passes, and what they share.
+#include "Passes.h"
+
+#include <cmath>
+
+namespace qc {
+
+bool isFinite(const Tensor &tensor) {
+  return std::ranges::count_if(tensor.values<float>(), [](float x) { return !std::isfinite(x); }) ==
+         0;
+}
+
+std::string freshName(Rewriter &rewriter, std::string wanted) {
+  while (rewriter.source().findValue(wanted) || rewriter.target().findValue(wanted))
+    wanted += '_';
+  return wanted;
+}
+
+Result<Graph> prepare(const Graph &graph) {
+  return guardMemory([&]() -> Result<Graph> {
+    // A pass rewrites a chain of any length in one go, so this takes only a few rounds.
+    bool changed = true;
+    Graph prepared = QC_TRY(foldConstants(graph, changed));
+    while (std::exchange(changed, false)) {
+      if (prepared.hasQuantizedValues())
+        prepared = QC_TRY(foldQuantization(prepared));
+      prepared = QC_TRY(applyRules(prepared, changed));
+      prepared = QC_TRY(foldConstants(prepared, changed));
+    }
+    return prepared;
+  });
+}
+
+} // namespace qc

@@ -1,0 +1,1 @@
+qc_test(Transforms SOURCES FoldQuantizationTest.cpp PrepareTest.cpp LIBRARIES qc::Transforms)
