@@ -71,11 +71,14 @@ std::string sampleNameOf(const std::string &field) {
   return hasSampleExtension(file) ? file.stem() : file;
 }
 
-Result<Labels> readColumns(std::span<const Row> rows, size_t fileColumn, size_t labelColumn) {
+Result<Labels> readColumns(std::span<const Row> rows, size_t columnCount, size_t fileColumn,
+                           size_t labelColumn) {
   Labels labels;
   for (const auto &[line, fields] : rows) {
     if (fields.size() <= std::max(fileColumn, labelColumn))
       return invalidInput("line ", line, ": expected a file and a label");
+    if (fields.size() > columnCount && !fields[columnCount].empty())
+      return invalidInput("line ", line, ": there are more fields than columns");
     std::optional<int64_t> label = parseClass(fields[labelColumn]);
     if (!label)
       return invalidInput("line ", line, ": the label ", quote(fields[labelColumn]),
@@ -103,10 +106,10 @@ Result<Labels> parseLabels(std::string_view csv) {
         auto file = findColumn(*row, {"file", "filename", "path", "image", "sample"});
         auto label = findColumn(*row, {"label", "class"});
         if (file && label)
-          return readColumns({row + 1, rows.end()}, *file, *label);
+          return readColumns({row + 1, rows.end()}, row->fields.size(), *file, *label);
       }
       if (!rows.empty() && rows[0].fields.size() == 2 && parseClass(rows[0].fields[1]))
-        return readColumns(rows, 0, 1);
+        return readColumns(rows, 2, 0, 1);
     }
     return invalidInput("expected the header 'file,label', and then a row for each sample");
   });

@@ -1,0 +1,1 @@
+qc_test(Data SOURCES LabelsTest.cpp SamplesTest.cpp LIBRARIES qc::Data)

@@ -1,0 +1,1 @@
+qc_test(Support SOURCES FilesTest.cpp)
