@@ -25,6 +25,10 @@ foreach(folder Support Tensor Kernel Graph Runtime Backends Data Transforms)
   add_subdirectory(lib/${folder})
 endforeach()
 
+if(TARGET qc::Onnx)
+  add_subdirectory(tools)
+endif()
+
 if(QC_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,336 @@
+// Every option of every tool. They share one file because CLI11 is slow to compile.
+#include "Arguments.h"
+
+#include "qc/Support/Limits.h"
+
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+#include <csignal>
+
+namespace qc::tools {
+namespace {
+
+constexpr int wrongUsage = 2;
+
+/// Reads one value of an option. False means that the value does not have the option's form.
+using Reader = std::function<bool(const std::string &)>;
+
+template <typename T>
+bool readNumber(std::string_view text, T &number) {
+  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+/// "1x3x224x224"
+bool readExtents(const std::string &text, Extents &extents) {
+  for (size_t start = 0; start <= text.size();) {
+    size_t end = std::min(text.find('x', start), text.size());
+    if (!readNumber(text.substr(start, end - start), extents.emplace_back()) || extents.back() < 1)
+      return false;
+    start = end + 1;
+  }
+  return true;
+}
+
+/// Reads "NAME=1x3" into `set`. The name may hold any character.
+Reader namedExtents(const std::function<bool(const std::string &, const Extents &)> &set) {
+  return [set](const std::string &text) {
+    size_t equals = text.rfind('=');
+    Extents extents;
+    return equals != std::string::npos && readExtents(text.substr(equals + 1), extents) &&
+           set(text.substr(0, equals), extents);
+  };
+}
+
+// An empty value is usually an unset shell variable, and must not pass for a missing option.
+Reader into(std::string &target) {
+  return [&target](const std::string &text) { return !(target = text).empty(); };
+}
+Reader into(std::vector<std::string> &target) {
+  return [&target](const std::string &text) { return !target.emplace_back(text).empty(); };
+}
+Reader into(std::vector<float> &target) {
+  return [&target](const std::string &text) { return readNumber(text, target.emplace_back()); };
+}
+
+class Parser {
+public:
+  Parser(Request &request, const std::string &tool, const std::string &purpose,
+         const std::string &examples)
+      : request_(request), app_(purpose + "\n", tool) {
+    request.tool = tool;
+    app_.footer("Examples:\n" + examples);
+    app_.get_formatter()->column_width(32);
+    app_.set_help_flag("-h,--help", "Print this help");
+    app_.set_version_flag("--version", tool + " " QC_VERSION, "Print the version");
+    option("MODEL", "FILE.onnx", "The model", into(request.model))->required();
+    flag("--json", "Print the results as JSON", request.json);
+  }
+
+  /// The options that follow are listed under `title`.
+  void section(const std::string &title) { app_.option_defaults()->group(title); }
+
+  CLI::Option *flag(const std::string &name, const std::string &help, bool &target) {
+    return app_.add_flag(name, target, help);
+  }
+
+  CLI::Option *option(const std::string &name, const std::string &form, const std::string &help,
+                      const Reader &reader) {
+    auto readAll = [=](const CLI::results_t &values) {
+      for (const std::string &value : values)
+        if (!reader(value))
+          throw CLI::ValidationError(name, concat("expected ", form, ", got ", quote(value)));
+      return true;
+    };
+    return app_.add_option(name, CLI::callback_t(readAll), help)->option_text(form);
+  }
+
+  CLI::Option *repeatable(const std::string &name, const std::string &form, const std::string &help,
+                          const Reader &reader) {
+    return option(name, form, help, reader)->take_all();
+  }
+
+  template <typename T>
+  CLI::Option *choice(const std::string &name, const std::string &help, T &target,
+                      const std::vector<std::pair<std::string, T>> &choices) {
+    std::string form;
+    for (const auto &entry : choices)
+      form += (form.empty() ? "" : "|") + entry.first;
+    return option(name, form, help, [&target, choices](const std::string &text) {
+      auto chosen = std::ranges::find(choices, text, &std::pair<std::string, T>::first);
+      if (chosen != choices.end())
+        target = chosen->second;
+      return chosen != choices.end();
+    });
+  }
+
+  CLI::Option *output(const std::string &form, const std::string &help) {
+    return option("-o,--output", form, help, into(request_.output));
+  }
+
+  void modelOptions();
+  CLI::Option *sampleOptions();
+  void backendOption();
+  void cpuOption(std::string &target);
+  void threadsOption(const std::string &help);
+
+  void parse(Arguments arguments);
+  [[noreturn]] void refuse(const std::string &reason) const;
+
+private:
+  void finishImageOptions();
+
+  Request &request_;
+  CLI::App app_;
+  std::string preprocess_;
+  ImageOptions images_;
+  std::vector<CLI::Option *> imageOptions_;
+};
+
+void Parser::modelOptions() {
+  LoadOptions &load = request_.load;
+  section("Model");
+  repeatable("--dim", "NAME=N", "Fix a free dimension",
+             namedExtents([&load](const std::string &name, const Extents &sizes) {
+               return sizes.size() == 1 &&
+                      load.dims.emplace(name, sizes[0]).first->second == sizes[0];
+             }));
+  repeatable("--shape", "INPUT=1x3x224x224", "Fix an input's whole shape",
+             namedExtents([&load](const std::string &name, const Extents &sizes) {
+               return load.shapes.emplace(name, sizes).first->second == sizes;
+             }));
+  repeatable("--outputs", "TENSOR,...", "Cut the model at these tensors", into(load.outputs))
+      ->delimiter(',');
+}
+
+CLI::Option *Parser::sampleOptions() {
+  section("Samples");
+  CLI::Option *data = option(
+      "--data", "PATH", "A .npy, .npz, JPEG or PNG file, or a folder of them", into(request_.data));
+  flag("--stack", "Take each row of an array as a sample", request_.samples.stack)->needs(data);
+
+  CLI::Option *preprocess = option(
+      "--preprocess", "imagenet|unit|signed|raw", "How the model expects pixels to be normalized",
+      [this](const std::string &name) { return bool(namedNormalization(preprocess_ = name)); });
+  CLI::Option *mean = repeatable("--mean", "M[,M,M]", "Subtract these from pixels in 0..255",
+                                 into(images_.normalization.mean));
+  CLI::Option *deviation =
+      repeatable("--std", "S[,S,S]", "Then divide by these", into(images_.normalization.deviation));
+  mean->delimiter(',')->needs(deviation)->excludes(preprocess);
+  deviation->delimiter(',')->needs(mean);
+  imageOptions_ = {
+      preprocess,
+      mean,
+      flag("--bgr", "The model takes blue first", images_.bgr),
+      option("--resize", "WxH", "The image size, where the model leaves it free",
+             [this](const std::string &text) {
+               Extents sides;
+               if (readExtents(text, sides) && sides.size() == 2)
+                 images_.size = ImageSize{sides[0], sides[1]};
+               return images_.size.has_value();
+             }),
+      choice("--fit", "How other proportions are met (default: stretch)", images_.fit,
+             {{"stretch", Fit::Stretch}, {"crop", Fit::Crop}, {"letterbox", Fit::Letterbox}}),
+  };
+  for (CLI::Option *imageOption : imageOptions_)
+    imageOption->needs(data);
+  return data;
+}
+
+void Parser::backendOption() {
+  std::vector<std::pair<std::string, std::string>> choices;
+  for (const std::string &name : backendNames())
+    choices.emplace_back(name, name);
+  choice("--backend", "What runs the model (default: cpu)", request_.run.backend, choices);
+}
+
+void Parser::cpuOption(std::string &target) {
+  option("--cpu", "NAME", "One of LLVM's processor names (default: " + target + ")", into(target));
+}
+
+void Parser::threadsOption(const std::string &help = "How many threads (default: 0, all cores)") {
+  option("--threads", concat("0..", limits::maxThreads), help, [this](const std::string &text) {
+    int &threads = request_.run.compile.threads;
+    return readNumber(text, threads) && threads >= 0 && threads <= limits::maxThreads;
+  });
+}
+
+void Parser::finishImageOptions() {
+  if (!preprocess_.empty())
+    images_.normalization = namedNormalization(preprocess_, images_.bgr).take();
+  if (!images_.normalization.mean.empty()) {
+    request_.samples.images = images_;
+    return;
+  }
+  for (const CLI::Option *imageOption : imageOptions_)
+    if (imageOption->count() > 0)
+      refuse(imageOption->get_name() + " requires --preprocess, or --mean and --std");
+}
+
+void Parser::parse(Arguments arguments) {
+  // A closed pipe and a file size limit become failed writes, here and in the tool's work.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    app_.parse(static_cast<int>(arguments.size()), arguments.data());
+  } catch (const CLI::Success &done) {
+    std::exit(app_.exit(done));
+  } catch (const CLI::ParseError &error) {
+    refuse(error.what());
+  }
+  finishImageOptions();
+}
+
+void Parser::refuse(const std::string &reason) const {
+  std::string line = reason;
+  std::ranges::replace(line, '\n', ' ');
+  std::cerr << request_.tool << ": error: " << line << " (see --help)\n";
+  std::exit(wrongUsage);
+}
+
+} // namespace
+
+Request parseProfileRequest(Arguments arguments) {
+  Request request;
+  Parser parser(request, "qc-profile",
+                "Runs a float model on samples and records what its tensors hold.",
+                "  qc-profile model.onnx --data photos --preprocess imagenet -o profile.yaml");
+  parser.output("FILE.yaml", "Where the profile goes (required)")->required();
+  parser.sampleOptions()->required();
+  parser.modelOptions();
+  parser.section("Running");
+  parser.backendOption();
+  parser.cpuOption(request.run.compile.cpu);
+  parser.threadsOption();
+  parser.parse(arguments);
+  return request;
+}
+
+QuantizeRequest parseQuantizeRequest(Arguments arguments) {
+  QuantizeRequest request;
+  Parser parser(request, "qc-quantize", "Turns a float model into an int8 one, in standard ONNX.",
+                "  qc-quantize model.onnx --data photos --preprocess imagenet -o int8.onnx\n"
+                "  qc-quantize model.onnx --profile profile.yaml --schema symmetric -o int8.onnx");
+  parser.output("FILE.onnx", "Where the quantized model goes (required)")->required();
+  parser.option("--profile", "FILE.yaml",
+                "Take ranges from here; --data then only measures fidelity", into(request.profile));
+
+  QuantizeOptions &options = request.quantize;
+  parser.section("Quantization");
+  parser.choice("--schema", "How activations' codes cover a range (default: asymmetric)",
+                options.schema,
+                {{"asymmetric", Schema::Asymmetric},
+                 {"symmetric", Schema::Symmetric},
+                 {"symmetric-unsigned", Schema::SymmetricUnsigned},
+                 {"power-of-two", Schema::PowerOfTwo}});
+  parser.choice("--granularity", "Which weights share a scale (default: channel)",
+                options.granularity,
+                {{"tensor", Granularity::Tensor}, {"channel", Granularity::Channel}});
+  parser.choice("--calibration", "How much of a range is kept (default: auto)", options.calibration,
+                {{"auto", Calibration::Auto},
+                 {"minmax", Calibration::MinMax},
+                 {"percentile", Calibration::Percentile},
+                 {"mse", Calibration::Mse}});
+  parser
+      .repeatable("--keep-float", "NAME_GLOB|op:KIND,...", "Leave these nodes in float",
+                  into(options.keepFloat))
+      ->delimiter(',');
+
+  parser.sampleOptions();
+  parser.modelOptions();
+  parser.section("Running");
+  parser.backendOption();
+  parser.threadsOption();
+  parser.parse(arguments);
+  if (request.data.empty() && request.profile.empty())
+    parser.refuse("--data or --profile is required");
+  return request;
+}
+
+RunRequest parseRunRequest(Arguments arguments) {
+  RunRequest request;
+  request.samples.allowNonFinite = true;
+  Parser parser(request, "qc-run", "Runs a float or quantized model.",
+                "  qc-run int8.onnx --data samples -o results\n"
+                "  qc-run int8.onnx --data photos --preprocess imagenet --labels labels.csv\n"
+                "  qc-run int8.onnx --bench --threads 1");
+  CLI::Option *output = parser.output("DIR", "Write DIR/SAMPLE.npz for each sample");
+  CLI::Option *labels = parser.option(
+      "--labels", "FILE.csv", "Print top-1 accuracy against file,label rows", into(request.labels));
+  CLI::Option *bench =
+      parser.flag("--bench", "Time the first sample, or generated inputs", request.bench);
+  CLI::Option *dump = parser.choice("--dump", "Print the prepared graph and run nothing",
+                                    request.dump, {{"text", "text"}, {"dot", "dot"}});
+  CLI::Option *data = parser.sampleOptions();
+  dump->excludes(output, labels, bench, data);
+  parser.modelOptions();
+  parser.section("Running");
+  parser.backendOption();
+  parser.cpuOption(request.run.compile.cpu);
+  parser.threadsOption();
+  output->needs(data);
+  labels->needs(data);
+  parser.parse(arguments);
+  if (request.data.empty() && !request.bench && request.dump.empty())
+    parser.refuse("--data, --bench or --dump is required");
+  return request;
+}
+
+CompileRequest parseCompileRequest(Arguments arguments) {
+  CompileRequest request;
+  Parser parser(request, "qc-compile", "Compiles a model to a C library with the weights inside.",
+                "  qc-compile int8.onnx --dim batch=1 --name net -o compiled");
+  parser.output("DIR", "Where NAME.h, libNAME.a and libNAME.so go (required)")->required();
+  parser.option("--name", "NAME", "Starts every name in the C interface (default: net)",
+                into(request.library.name));
+  parser.modelOptions();
+  parser.section("Target");
+  parser.choice("--backend", "What runs the model", request.run.backend, {{"cpu", "cpu"}});
+  parser.cpuOption(request.library.cpu);
+  parser.threadsOption("Changes nothing: NAME_create chooses the threads");
+  parser.parse(arguments);
+  return request;
+}
+
+} // namespace qc::tools

@@ -1,0 +1,137 @@
+#include "Tool.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <iomanip>
+
+namespace qc::tools {
+namespace {
+
+volatile std::sig_atomic_t pendingSignal = 0;
+
+class ProgressBar {
+public:
+  ~ProgressBar() {
+    if (!stage_.empty())
+      std::fputs("\r\x1b[K", stderr);
+  }
+
+  void draw(std::string_view stage, int64_t done, int64_t total) {
+    using namespace std::chrono;
+    if (stage == stage_ && steady_clock::now() - drawn_ < 100ms)
+      return;
+    stage_ = stage;
+    drawn_ = steady_clock::now();
+    constexpr int64_t width = 30;
+    std::string bar = "...";
+    if (total > 0) {
+      int64_t filled = std::min(done, total) * width / total;
+      bar = concat(" [", std::string(filled, '#'), std::string(width - filled, ' '), "] ", done,
+                   "/", total);
+    }
+    std::fputs(concat("\r", stage, bar, "\x1b[K").c_str(), stderr);
+  }
+
+private:
+  std::string stage_;
+  std::chrono::steady_clock::time_point drawn_;
+};
+
+/// Whether a report on standard output would land inside the file at `path`.
+bool sharesStandardOutput(const std::string &path) {
+  struct stat file{}, output{};
+  return ::stat(path.c_str(), &file) == 0 && ::fstat(STDOUT_FILENO, &output) == 0 &&
+         file.st_dev == output.st_dev && file.st_ino == output.st_ino && !S_ISCHR(file.st_mode);
+}
+
+Status printReport(const Request &request, const Job &job) {
+  // Users' names need not be UTF-8.
+  std::string report =
+      request.json ? job.json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n" : job.text;
+  std::FILE *stream = sharesStandardOutput(request.output) ? stderr : stdout;
+  bool printed = std::fwrite(report.data(), 1, report.size(), stream) == report.size() &&
+                 std::fflush(stream) == 0;
+  // A reader that leaves early, as `head` does, has what it wanted.
+  if (!printed && errno != EPIPE)
+    return systemError("cannot print the results: ", std::generic_category().message(errno));
+  return {};
+}
+
+Status perform(const Request &request, const std::function<Status(Job &)> &work) {
+  Job job;
+  job.outputs.protect(request.model);
+  {
+    ProgressBar bar;
+    job.progress = [&bar, isShown = ::isatty(STDERR_FILENO)](std::string_view stage, int64_t done,
+                                                             int64_t total) {
+      if (isShown)
+        bar.draw(stage, done, total);
+    };
+    job.progress("Loading", 0, 0);
+    QC_TRY(work(job));
+  }
+  deferInterrupts();
+  QC_TRY(checkInterrupt());
+  QC_TRY(printReport(request, job));
+  return job.outputs.commit();
+}
+
+} // namespace
+
+int runTool(const Request &request, const std::function<Status(Job &)> &work) {
+  Status outcome;
+  try {
+    outcome = guardMemory([&] { return perform(request, work); });
+  } catch (const std::exception &exception) {
+    outcome = internalError(exception.what());
+  }
+  // Shells stop a loop only if the tool dies of the signal itself.
+  if (pendingSignal != 0)
+    std::raise(pendingSignal);
+  if (outcome)
+    return 0;
+  std::fputs(concat(request.tool, ": error: ", outcome.error().message, "\n").c_str(), stderr);
+  return 1;
+}
+
+void deferInterrupts() {
+  for (int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    ::sigaction(signal, nullptr, &action);
+    if (action.sa_handler == SIG_IGN || pendingSignal != 0)
+      continue;
+    action.sa_handler = [](int caught) { pendingSignal = caught; };
+    action.sa_flags = SA_RESETHAND | SA_RESTART;
+    ::sigaction(signal, &action, nullptr);
+  }
+}
+
+Status checkInterrupt() { return pendingSignal != 0 ? systemError("interrupted") : Status(); }
+
+Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view purpose) {
+  if (freeDims.empty())
+    return {};
+  std::string options;
+  for (const std::string &name : freeDims)
+    options += " --dim " + quote(name + "=N");
+  return invalidInput(purpose, " needs fixed sizes, and the model has free dimensions: pass",
+                      options, " with a size for N, or --shape");
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string fixed(double value, int decimals) {
+  return concat(std::fixed, std::setprecision(decimals), value);
+}
+
+std::string byteSize(int64_t bytes) {
+  return bytes < 1'000'000 ? fixed(bytes / 1e3, 1) + " kB" : fixed(bytes / 1e6, 1) + " MB";
+}
+
+} // namespace qc::tools

@@ -1,0 +1,48 @@
+// What surrounds every tool's work: its outputs, report, progress bar and exit status.
+#pragma once
+
+#include "Arguments.h"
+#include "qc/Support/Files.h"
+#include "qc/Support/Progress.h"
+
+#include <nlohmann/json.hpp>
+
+namespace qc::tools {
+
+using Json = nlohmann::ordered_json;
+
+/// One run of a tool. Nothing in it reaches the user unless the work succeeds.
+struct Job {
+  /// The model is protected already.
+  OutputFiles outputs;
+  /// Draws a bar if standard error is a terminal.
+  Progress progress;
+  /// The report. --json chooses which is printed.
+  std::string text;
+  Json json = Json::object();
+
+  template <typename... Parts>
+  void line(const Parts &...parts) {
+    text += concat(parts..., '\n');
+  }
+};
+
+/// Does `work`, prints its report or its error, commits its outputs, and returns the exit status.
+int runTool(const Request &request, const std::function<Status(Job &)> &work);
+
+/// From here on, Ctrl-C waits for checkInterrupt() or the end of the work, so that staged outputs
+/// are removed. A second one does not wait.
+void deferInterrupts();
+Status checkInterrupt();
+
+/// Unless there are no `freeDims`, an error that tells the user how to fix them for `purpose`.
+Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view purpose);
+
+/// "1 sample", "2 samples"
+std::string counted(int64_t count, std::string_view noun);
+/// "12.5"
+std::string fixed(double value, int decimals);
+/// "11.7 MB"
+std::string byteSize(int64_t bytes);
+
+} // namespace qc::tools

@@ -1,0 +1,27 @@
+// qc-compile: writes a model as a C header and libraries.
+#include "Common/Tool.h"
+
+namespace qc::tools {
+namespace {
+
+Status compileModel(const CompileRequest &request, Job &job) {
+  Graph graph = QC_TRY(loadOnnx(request.model, request.load));
+  QC_TRY(inFile(request.model, requireFixedSizes(graph.freeDims(), "a compiled model")));
+  job.progress("Compiling", 0, 0);
+  for (const auto &[name, contents] : QC_TRY(compileLibrary(graph, request.library))) {
+    std::filesystem::path path = std::filesystem::path(request.output) / name;
+    QC_TRY(job.outputs.add(path, contents));
+    job.line("Wrote ", quote(path.string()), ": ", byteSize(std::ssize(contents)));
+    job.json["files"].push_back({{"path", path.string()}, {"bytes", contents.size()}});
+  }
+  return {};
+}
+
+} // namespace
+} // namespace qc::tools
+
+int main(int count, char **arguments) {
+  using namespace qc::tools;
+  CompileRequest request = parseCompileRequest({arguments, arguments + count});
+  return runTool(request, [&](Job &job) { return compileModel(request, job); });
+}
