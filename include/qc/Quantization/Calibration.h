@@ -13,6 +13,6 @@ enum class Calibration {
 };
 
 /// A part of `tensor.range`, for 8-bit codes. Without a histogram it is all of it.
-Range calibrate(const TensorProfile &tensor, Calibration method, Schema schema);
+RealRange calibrate(const TensorProfile &tensor, Calibration method, Schema schema);
 
 } // namespace qc

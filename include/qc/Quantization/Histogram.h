@@ -23,7 +23,7 @@ struct Histogram {
   void merge(const Histogram &other);
 
   /// Makes room for the finite values in `range`.
-  void cover(Range range);
+  void cover(RealRange range);
   /// add() for values whose finite ones cover() has made room for.
   void addCovered(std::span<const float> values);
 

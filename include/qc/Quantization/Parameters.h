@@ -5,11 +5,11 @@
 
 namespace qc {
 
-struct Range {
+struct RealRange {
   float min = 0;
   float max = 0;
 
-  bool operator==(const Range &) const = default;
+  bool operator==(const RealRange &) const = default;
 };
 
 enum class Schema {
@@ -24,7 +24,7 @@ inline constexpr float smallestScale = 0x1p-126F;
 inline constexpr float largestScale = 0x1p126F;
 
 /// One scale and offset for `range` widened to include zero. `storage` is Int8, Int16 or Int32.
-Quantization chooseParameters(Range range, Schema schema, ElemKind storage = ElemKind::Int8);
+Quantization chooseParameters(RealRange range, Schema schema, ElemKind storage = ElemKind::Int8);
 
 /// The smallest scale that `schema` allows and that is at least `wanted`, or else the largest.
 float legalScale(double wanted, Schema schema);

@@ -10,10 +10,10 @@ namespace qc {
 
 /// Ranges leave out NaN and infinities. Where there was nothing else, they are [0, 0].
 struct TensorProfile {
-  Range range;
+  RealRange range;
   Histogram histogram; ///< May be empty.
   std::optional<int> channelAxis;
-  std::vector<Range> channelRanges; ///< One for each index along channelAxis.
+  std::vector<RealRange> channelRanges; ///< One for each index along channelAxis.
 
   bool operator==(const TensorProfile &) const = default;
 };
@@ -39,7 +39,7 @@ std::string digestOfGraph(const Graph &graph);
 Status checkProfileIsFor(const Profile &profile, const Graph &graph, const std::string &fileDigest);
 
 /// An error gives the line.
-Result<Profile> parseProfile(std::string_view yaml);
+Result<Profile> parseProfile(std::string_view text);
 std::string serializeProfile(const Profile &profile);
 
 /// An error names the file.

@@ -25,7 +25,7 @@ struct QuantizeSummary {
     std::string reason;
   };
 
-  /// In one run, with each free dimension taken as 1 unless that leaves nothing to count.
+  /// In one run, with a free batch size taken as 1 and other free dimensions as 256.
   double int8MultiplyAdds = 0;
   double floatMultiplyAdds = 0;
   std::vector<FloatProduct> leftInFloat;

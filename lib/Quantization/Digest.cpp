@@ -1,0 +1,52 @@
+// Ties a profile to its model.
+#include "qc/Quantization/Profile.h"
+
+#include "qc/Support/Files.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/xxhash.h>
+
+namespace qc {
+namespace {
+
+constexpr std::string_view filePrefix = "file-xxh3:";
+constexpr std::string_view graphPrefix = "graph-xxh3:";
+
+std::string hashOf(std::string_view bytes) {
+  std::string digits = llvm::utohexstr(llvm::xxh3_64bits(llvm::StringRef(bytes)), true);
+  return std::string(16 - digits.size(), '0') + digits;
+}
+
+} // namespace
+
+Result<std::string> digestOfModelFile(const std::filesystem::path &path) {
+  return concat(filePrefix, hashOf(QC_TRY(readFile(path)).bytes));
+}
+
+std::string digestOfGraph(const Graph &graph) {
+  // Shapes are left out, so that fixing free dimensions keeps the digest.
+  std::string outline;
+  for (const Node &node : graph.nodes()) {
+    outline += concat("\n", graph.value(node.result()).name, " = ", node.op->name);
+    for (ValueId operand : node.operands) {
+      const Tensor *constant = graph.constant(operand);
+      outline += ' ';
+      outline += !constant ? graph.value(operand).name
+                           : hashOf({reinterpret_cast<const char *>(constant->bytes().data()),
+                                     constant->bytes().size()});
+    }
+  }
+  return concat(graphPrefix, hashOf(outline));
+}
+
+Status checkProfileIsFor(const Profile &profile, const Graph &graph,
+                         const std::string &fileDigest) {
+  const std::string &recorded = profile.modelDigest;
+  std::string actual = recorded.starts_with(graphPrefix) ? digestOfGraph(graph) : fileDigest;
+  if (recorded.empty() || actual.empty() || recorded == actual)
+    return {};
+  return invalidInput("the profile was made for another model: its digest is ", quote(recorded),
+                      ", and this model's is ", quote(actual));
+}
+
+} // namespace qc

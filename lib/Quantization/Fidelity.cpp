@@ -1,0 +1,77 @@
+#include "qc/Quantization/Fidelity.h"
+
+#include "SampleLoop.h"
+
+#include "qc/Tensor/Codes.h"
+
+#include <cmath>
+#include <limits>
+
+namespace qc {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+std::vector<double> realValues(const Tensor &tensor) {
+  return (tensor.type().isQuantized() ? dequantizeTensor(tensor) : tensor).toVector<double>();
+}
+
+class Energies {
+public:
+  void add(const Tensor &reference, const Tensor &actual) {
+    std::vector<double> right = realValues(reference);
+    std::vector<double> ours = realValues(actual);
+    for (size_t i = 0; i < right.size(); ++i) {
+      if (std::isfinite(right[i]) && std::isfinite(ours[i])) {
+        signal_ += right[i] * right[i];
+        noise_ += (ours[i] - right[i]) * (ours[i] - right[i]);
+      } else if (right[i] != ours[i] && !(std::isnan(right[i]) && std::isnan(ours[i]))) {
+        noise_ = infinity;
+      }
+    }
+  }
+
+  double sqnr() const {
+    if (noise_ == 0)
+      return infinity;
+    return noise_ == infinity ? -infinity : 10 * std::log10(signal_ / noise_);
+  }
+
+private:
+  double signal_ = 0;
+  double noise_ = 0;
+};
+
+} // namespace
+
+Result<std::vector<OutputFidelity>> measureFidelity(const Graph &reference, const Graph &quantized,
+                                                    SampleSource &samples,
+                                                    const RunOptions &options,
+                                                    const Progress &progress) {
+  const std::vector<Output> &outputs = reference.outputs();
+  if (!std::ranges::equal(outputs, quantized.outputs(), {}, &Output::name, &Output::name))
+    return invalidInput("the two models have different outputs");
+  return guardMemory([&]() -> Result<std::vector<OutputFidelity>> {
+    Runner referenceRunner = QC_TRY(Runner::create(reference, options));
+    Runner quantizedRunner = QC_TRY(Runner::create(quantized, options));
+    std::vector<Energies> energies(outputs.size());
+    QC_TRY(forEachSample(
+        samples, "comparing", progress, [&](std::span<const Tensor> inputs) -> Status {
+          std::vector<Tensor> right = QC_TRY(referenceRunner.run(inputs));
+          std::vector<Tensor> ours = QC_TRY(quantizedRunner.run(inputs));
+          for (size_t i = 0; i < outputs.size(); ++i) {
+            if (right[i].extents() != ours[i].extents())
+              return invalidInput("output ", quote(outputs[i].name), " is ", right[i].type(),
+                                  " in one model and ", ours[i].type(), " in the other");
+            energies[i].add(right[i], ours[i]);
+          }
+          return {};
+        }));
+    std::vector<OutputFidelity> fidelities(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i)
+      fidelities[i] = {outputs[i].name, energies[i].sqnr()};
+    return fidelities;
+  });
+}
+
+} // namespace qc

@@ -1,0 +1,154 @@
+#include "Weights.h"
+
+#include "WeightRounding.h"
+
+#include "qc/Support/Arithmetic.h"
+#include "qc/Tensor/Codes.h"
+
+#include <cmath>
+
+namespace qc {
+namespace {
+
+/// Where each output channel's weights lie, in the order in which kernels sum them: by position in
+/// the window, and within that by input channel.
+struct WeightLayout {
+  Ints rowStarts;
+  Ints positions;
+};
+
+/// The weights are [groups, outputs, inputs, window], or with inputs before outputs.
+WeightLayout layOut(int64_t groups, int64_t outputs, int64_t inputs, int64_t window,
+                    bool inputsFirst) {
+  WeightLayout layout;
+  for (int64_t group = 0; group < groups; ++group)
+    for (int64_t output = 0; output < outputs; ++output)
+      layout.rowStarts.push_back((group * outputs * inputs + output * (inputsFirst ? 1 : inputs)) *
+                                 window);
+  for (int64_t tap = 0; tap < window; ++tap)
+    for (int64_t input = 0; input < inputs; ++input)
+      layout.positions.push_back(input * (inputsFirst ? outputs : 1) * window + tap);
+  return layout;
+}
+
+WeightLayout layoutOf(const Node &node, const Extents &shape) {
+  int64_t size = product(shape);
+  if (shape.size() == 1)
+    return layOut(1, 1, size, 1, false);
+  if (node.is("MatMul")) {
+    int64_t inputs = shape[shape.size() - 2];
+    return layOut(size / inputs / shape.back(), shape.back(), inputs, 1, true);
+  }
+  int64_t window = size / shape[0] / shape[1];
+  if (!node.is("ConvTranspose"))
+    return layOut(1, shape[0], shape[1], window, false);
+  int64_t groups = node.attributes.integer("group");
+  return layOut(groups, shape[1], shape[0] / groups, window, true);
+}
+
+/// Depthwise kernels, qc's and ONNX Runtime's, widen each product by itself.
+int runLengthOf(const Node &node, const Extents &shape) {
+  bool isDepthwise = node.is("Conv") && shape[0] > 1 && shape[1] == 1 &&
+                     shape[0] == node.attributes.integer("group");
+  return isDepthwise ? 0 : 1;
+}
+
+/// The least scale at which the bias and the sum of any input's products fit int32 together.
+double leastScaleFor(std::span<const float> row, double bias, double inputScale) {
+  // Leaves room for the roundings of the scales.
+  constexpr double room = 0x1p31 * 0.999;
+  constexpr double widestInput = 255;
+  double magnitudes = 0;
+  for (float weight : row)
+    magnitudes += std::abs(weight);
+  // Rounding at most doubles a weight.
+  return (std::abs(bias) / inputScale + widestInput * 2 * magnitudes) / room;
+}
+
+Result<Tensor> encodeBias(const Tensor &bias, const Quantization &weights, float inputScale) {
+  std::vector<float> scales(weights.axis ? bias.size() : 1);
+  for (size_t c = 0; c < scales.size(); ++c)
+    scales[c] = inputScale * weights.scales[c % weights.scales.size()];
+  std::vector<int32_t> offsets(scales.size());
+  Tensor codes = quantizeTensor(
+      bias, {ElemKind::Int32, scales, offsets, weights.axis ? std::optional(0) : std::nullopt});
+  auto isSaturated = [](int64_t code) { return std::abs(code) >= highestOf(ElemKind::Int32); };
+  if (std::ranges::any_of(codes.values<int32_t>(), isSaturated))
+    return unsupported("its bias does not fit 32 bits at any scale");
+  return codes;
+}
+
+class WeightEncoder {
+public:
+  WeightEncoder(const Node &node, const Tensor &weights, const Tensor *bias, float inputScale,
+                Schema schema)
+      : weights_(weights.values<float>()), bias_(bias), inputScale_(inputScale),
+        layout_(layoutOf(node, weights.extents())),
+        rules_{schema, runLengthOf(node, weights.extents())},
+        codes_(Type(ElemKind::Int8, weights.type().shape())) {}
+
+  /// Encodes rows first, first + step and so on with one scale, and returns it.
+  float encodeRows(size_t first, size_t step) {
+    const auto &[rowStarts, positions] = layout_;
+    gathered_.clear();
+    double least = 0;
+    for (size_t row = first; row < rowStarts.size(); row += step) {
+      gathered_.resize(gathered_.size() + positions.size());
+      std::span<float> values = std::span(gathered_).last(positions.size());
+      for (size_t i = 0; i < positions.size(); ++i)
+        values[i] = weights_[rowStarts[row] + positions[i]];
+      float bias = bias_ ? bias_->values<float>()[row] : 0;
+      least = std::max(least, leastScaleFor(values, bias, inputScale_));
+    }
+    // Any scale serves a dead channel. The scale of the sums must be a normal number too.
+    rules_.leastScale = std::max(least > 0 ? least : 1, double{smallestScale} / inputScale_);
+    rounded_.resize(gathered_.size());
+    float scale = roundWeights({gathered_, std::ssize(positions)}, rules_, rounded_);
+    std::span<int8_t> codes = codes_.mutableValues<int8_t>();
+    auto next = rounded_.begin();
+    for (size_t row = first; row < rowStarts.size(); row += step)
+      for (int64_t position : positions)
+        codes[rowStarts[row] + position] = *next++;
+    return scale;
+  }
+
+  const Tensor &codes() const { return codes_; }
+
+private:
+  std::span<const float> weights_;
+  const Tensor *bias_;
+  float inputScale_;
+  WeightLayout layout_;
+  RoundingRules rules_;
+  Tensor codes_;
+  std::vector<float> gathered_;
+  std::vector<int8_t> rounded_;
+};
+
+} // namespace
+
+Result<EncodedWeights> encodeWeights(const Graph &graph, const Node &product, float inputScale,
+                                     const QuantizeOptions &options) {
+  const Tensor &weights = *graph.constant(product.operands[1]);
+  const Type &type = weights.type();
+  const Tensor *bias = product.operands.size() > 2 ? graph.constant(product.operands[2]) : nullptr;
+  Quantization quantization;
+  // ONNX Runtime refuses a scale for each column of a stack of matrices.
+  if (options.granularity == Granularity::Channel && !(product.is("MatMul") && type.rank() > 2))
+    quantization.axis = product.op->weightChannelAxis(type);
+
+  WeightEncoder encoder(product, weights, bias, inputScale, options.schema);
+  size_t scaleCount = quantization.axis ? type.dim(*quantization.axis).value() : 1;
+  for (size_t i = 0; i < scaleCount; ++i) {
+    quantization.scales.push_back(encoder.encodeRows(i, scaleCount));
+    if (inputScale * quantization.scales.back() > largestScale)
+      return unsupported("its sums are too large for float32");
+  }
+  quantization.offsets.resize(scaleCount);
+  EncodedWeights encoded{encoder.codes().withType(Type(quantization, type.shape()))};
+  if (bias)
+    encoded.bias = QC_TRY(encodeBias(*bias, quantization, inputScale));
+  return encoded;
+}
+
+} // namespace qc

@@ -1,0 +1,162 @@
+// Parameters, histograms and calibration.
+#include "Testing.h"
+
+#include "qc/Quantization/Calibration.h"
+#include "qc/Tensor/Codes.h"
+
+#include <cfloat>
+#include <cmath>
+
+namespace qc::test {
+namespace {
+
+constexpr std::array schemas = {Schema::Asymmetric, Schema::Symmetric, Schema::SymmetricUnsigned,
+                                Schema::PowerOfTwo};
+constexpr std::array widths = {ElemKind::Int8, ElemKind::Int16, ElemKind::Int32};
+
+TEST(Parameters, MatchTheTable) {
+  struct Row {
+    RealRange range;
+    std::array<std::pair<double, int>, 4> expected; // Scale * 255 and offset, by schema.
+  };
+  for (const Row &row : std::vector<Row>{
+           {{0, 6}, {{{6, -128}, {12, 0}, {6, -128}, {255.0 / 16, 0}}}},
+           {{-3, 3}, {{{6, 0}, {6, 0}, {6, 0}, {255.0 / 32, 0}}}},
+           {{-2, 5}, {{{7, -55}, {10, 0}, {10, 0}, {255.0 / 16, 0}}}},
+           {{2, 5}, {{{5, -128}, {10, 0}, {5, -128}, {255.0 / 16, 0}}}},
+           {{-8, -2}, {{{8, 127}, {16, 0}, {16, 0}, {255.0 / 16, 0}}}},
+           {{0, 0}, {{{25.5, 0}, {25.5, 0}, {25.5, 0}, {255.0 / 8, 0}}}},
+       })
+    for (size_t i = 0; i < schemas.size(); ++i) {
+      SCOPED_TRACE(concat(row.range.min, "..", row.range.max, " under schema ", i));
+      Quantization chosen = chooseParameters(row.range, schemas[i]);
+      EXPECT_NEAR(chosen.scales[0], row.expected[i].first / 255, 0.001);
+      EXPECT_EQ(chosen.offsets[0], row.expected[i].second);
+    }
+  EXPECT_FLOAT_EQ(chooseParameters({-8, 1}, Schema::Symmetric).scales[0], 8.0F / 128);
+  EXPECT_FLOAT_EQ(chooseParameters({-1, 8}, Schema::Symmetric).scales[0], 8.0F / 127);
+}
+
+TEST(Parameters, AreLegalForAnyRange) {
+  for (RealRange range :
+       {RealRange{-INFINITY, INFINITY}, {0, FLT_MAX}, {-1e-44F, 0}, {NAN, NAN}, {-1, 3}})
+    for (Schema schema : schemas)
+      for (ElemKind storage : widths) {
+        Quantization chosen = chooseParameters(range, schema, storage);
+        EXPECT_TRUE(std::isnormal(chosen.scales[0]) && std::isnormal(1 / chosen.scales[0]));
+        EXPECT_TRUE(checkParameters(chosen, schema));
+        EXPECT_TRUE(Type(chosen, {}).verify());
+      }
+  Quantization lopsided = chooseParameters({-1, 2}, Schema::Asymmetric);
+  EXPECT_TRUE(failsWith(checkParameters(lopsided, Schema::Symmetric), "offset -43"));
+  EXPECT_TRUE(failsWith(checkParameters(lopsided, Schema::SymmetricUnsigned), "offset -43"));
+  EXPECT_TRUE(failsWith(checkParameters(lopsided, Schema::PowerOfTwo), "scale"));
+}
+
+TEST(Parameters, KeepALoneValue) {
+  for (float value : {0.0F, 1.3F, -1.3F, 0.3F, -0.3F, 3e-7F, -3e-7F, 3e7F, -3e7F})
+    for (Schema schema : std::span(schemas).first(3))
+      for (ElemKind storage : widths) {
+        Quantization chosen = chooseParameters({value, value}, schema, storage);
+        int64_t code = quantizeValue(value, chosen.scales[0], chosen.offsets[0], storage);
+        EXPECT_TRUE(std::in_range<int32_t>(code - chosen.offsets[0]));
+        float back = dequantizeValue(code, chosen.scales[0], chosen.offsets[0], storage);
+        EXPECT_EQ(std::nextafter(back, value), value) << storage;
+      }
+}
+
+/// Values of very different sizes, with zeros, NaN and infinities among them.
+std::vector<float> wildValues(Random &random) {
+  std::vector<float> values;
+  for (int stretch = 0; stretch < 4; ++stretch) {
+    float reach = random.pick({1e-42F, 1e-30F, 0.01F, 1.0F, 4.0F, 1e38F});
+    float lowest = random.pick({0.0F, -reach});
+    for (int64_t count = random.integer(0, 300); count > 0; --count)
+      values.push_back(random.chance(0.1F) ? random.pick({0.0F, -0.0F, NAN, -INFINITY, reach})
+                                           : random.real(lowest, reach));
+  }
+  return values;
+}
+
+TEST(Histogram, CountsExactlyHoweverValuesAreSplit) {
+  for (int seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    std::vector<float> values = wildValues(random);
+    Histogram whole;
+    whole.add(values);
+    ASSERT_LE(whole.counts.size(), Histogram::maxBins);
+    if (whole.widthExponent > Histogram::minWidthExponent)
+      EXPECT_GT(whole.counts.size(), Histogram::maxBins / 2);
+
+    Histogram naive{whole.widthExponent, whole.firstBin,
+                    std::vector<uint64_t>(whole.counts.size())};
+    for (double value : values)
+      if (value == 0 || !std::isfinite(value))
+        ++(value == 0 ? naive.zeros : naive.nonFinite);
+      else
+        ++naive.counts.at(std::floor(std::ldexp(value, -naive.widthExponent)) - naive.firstBin);
+    EXPECT_TRUE(whole == naive);
+
+    std::array<Histogram, 2> parts;
+    for (std::span<const float> rest = values; !rest.empty();) {
+      size_t count = random.integer(1, std::min<int64_t>(200, std::ssize(rest)));
+      parts[random.integer(0, 1)].add(rest.last(count));
+      rest = rest.first(rest.size() - count);
+    }
+    parts[0].merge(parts[1]);
+    EXPECT_TRUE(parts[0] == whole);
+  }
+}
+
+TensorProfile profileOf(std::span<const float> values) {
+  TensorProfile tensor{{std::ranges::min(values), std::ranges::max(values)}};
+  tensor.histogram.add(values);
+  return tensor;
+}
+
+TEST(Calibration, PercentileCutsRareValuesWithLargeCounts) {
+  TensorProfile tensor = profileOf(std::vector{0.5F});
+  for (int doublings = 0; doublings < 34; ++doublings)
+    tensor.histogram.merge(Histogram(tensor.histogram));
+  tensor.histogram.add(std::vector(3000, 1000.0F));
+  tensor.range.max = 1000;
+  EXPECT_EQ(tensor.histogram.total(), (uint64_t{1} << 34) + 3000);
+  EXPECT_NEAR(calibrate(tensor, Calibration::Percentile, Schema::Asymmetric).max, 0.5,
+              tensor.histogram.edge(1));
+  EXPECT_EQ(calibrate(tensor, Calibration::MinMax, Schema::Asymmetric).max, 1000);
+}
+
+TEST(Calibration, KeepsWhatHasNoTail) {
+  TensorProfile uniform = profileOf(Random(1).floats({100000}, -4, 1).values<float>());
+  for (Calibration method : {Calibration::Auto, Calibration::Percentile, Calibration::Mse}) {
+    RealRange range = calibrate(uniform, method, Schema::Asymmetric);
+    EXPECT_NEAR(range.min, -4, 0.01);
+    EXPECT_NEAR(range.max, 1, 0.01);
+    EXPECT_EQ(calibrate({{-1, 2}}, method, Schema::Asymmetric), (RealRange{-1, 2}));
+    std::vector<float> sparse(100000);
+    sparse[5] = 7;
+    EXPECT_EQ(calibrate(profileOf(sparse), method, Schema::Asymmetric), (RealRange{0, 7}));
+  }
+}
+
+TEST(Calibration, MseComesCloseToTheBestRange) {
+  Random random(2);
+  Tensor values = random.floats({400000}, 1e-7F, 1);
+  for (float &value : values.mutableValues<float>())
+    value = std::log(value) * random.pick({-1.0F, 0.3F});
+  values.mutableValues<float>()[0] = 40;
+  TensorProfile tensor = profileOf(values.values<float>());
+  for (Schema schema : schemas) {
+    auto sqnrOf = [&](RealRange range) {
+      return sqnr(dequantizeTensor(quantizeTensor(values, chooseParameters(range, schema))),
+                  values);
+    };
+    double chosen = sqnrOf(calibrate(tensor, Calibration::Mse, schema));
+    for (float max : {10.0F, 20.0F, 30.0F, 40.0F})
+      EXPECT_GT(chosen, sqnrOf({tensor.range.min, max}) - 0.05) << max;
+  }
+}
+
+} // namespace
+} // namespace qc::test
