@@ -21,7 +21,7 @@ add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializ
 include(cmake/QcLibrary.cmake)
 include(cmake/Llvm.cmake)
 
-foreach(folder Support Tensor Kernel Graph Runtime Backends Data Transforms Quantization)
+foreach(folder Support Tensor Kernel Graph Runtime Backends Data Transforms Onnx Quantization)
   add_subdirectory(lib/${folder})
 endforeach()
 

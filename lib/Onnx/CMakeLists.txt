@@ -1,0 +1,12 @@
+find_package(Protobuf REQUIRED)
+find_package(ONNX REQUIRED CONFIG)
+
+qc_library(Onnx
+  SOURCES Onnx.cpp
+          Format/Decode.cpp Format/Encode.cpp Format/ExternalData.cpp Format/Model.cpp
+          Import/ElementwiseOps.cpp Import/Evaluator.cpp Import/Importer.cpp Import/LayerOps.cpp
+          Import/ModelEdits.cpp Import/NodeImport.cpp Import/QuantizationOps.cpp Import/SamplingOps.cpp
+          Import/Schedule.cpp Import/ShapeOps.cpp Import/Symbolic.cpp
+          Export/Exporter.cpp Export/ModelWriter.cpp Export/Ops.cpp Export/SpellOut.cpp
+  PUBLIC qc::Graph
+  PRIVATE qc::Transforms onnx_proto)

@@ -1,0 +1,307 @@
+#include "Export/Ops.h"
+
+#include <cmath>
+#include <limits>
+
+namespace qc::onnx {
+namespace {
+
+/// A node, and the ONNX node that is being made of it.
+struct NodeExport {
+  ModelWriter &writer;
+  const Graph &graph;
+  const Node &node;
+  Operation out;
+
+  const Attributes &attributes() const { return node.attributes; }
+  const Type &operand(int position) const { return graph.type(node.operands[position]); }
+  const Type &result() const { return graph.type(node.result()); }
+
+  /// An empty list means the default on both sides, and is left out.
+  void copyAttribute(const std::string &name) {
+    std::visit(
+        [&]<typename T>(const T &value) {
+          if constexpr (std::is_arithmetic_v<T>)
+            out.attributes[name] = value;
+          else if constexpr (!std::is_same_v<T, Shape>)
+            if (!value.empty())
+              out.attributes[name] = value;
+        },
+        attributes().at(name));
+  }
+  void copyAttributes() {
+    for (const auto &[name, value] : attributes())
+      copyAttribute(name);
+  }
+
+  std::string nameFor(std::string_view role) const {
+    return concat(graph.value(node.result()).name, "_", role);
+  }
+  void addInput(std::string_view role, const Tensor &tensor) {
+    out.inputs.push_back(writer.addConstant(nameFor(role), tensor));
+  }
+  void addInput(std::string_view role, const Shape &sizes) {
+    out.inputs.push_back(writer.addSizes(nameFor(role), sizes));
+  }
+  /// A scalar of the result's real type. Integers saturate.
+  void addScalar(std::string_view role, float value) {
+    addInput(role, visitKind(result().real().kind(), [&]<typename T>(T) {
+               using Limits = std::numeric_limits<T>;
+               if (Limits::is_integer && !(value > static_cast<float>(Limits::lowest()) &&
+                                           value < static_cast<float>(Limits::max())))
+                 return Tensor::scalar(value > 0 ? Limits::max() : Limits::lowest());
+               return Tensor::scalar(static_cast<T>(value));
+             }));
+  }
+  void skipInput() { out.inputs.emplace_back(); }
+};
+
+Status sameAttributes(NodeExport &e) {
+  e.copyAttributes();
+  return {};
+}
+
+Status windowed(NodeExport &e) {
+  e.copyAttributes();
+  if (e.attributes().contains("auto_pad"))
+    e.out.attributes.erase(e.attributes().text("auto_pad") == "NOTSET" ? "auto_pad" : "pads");
+  return {};
+}
+
+Status convolution(NodeExport &e) {
+  Shape kernel(e.operand(1).shape().begin() + 2, e.operand(1).shape().end());
+  if (isStatic(kernel))
+    e.out.attributes["kernel_shape"] = extentsOf(kernel);
+  return windowed(e);
+}
+
+/// Whether rounding the result's size up can add a window that starts in the padding at the end.
+/// Such a window is dropped, which ONNX's shape rule knows from opset 22 on.
+bool mayDropWindow(const NodeExport &e) {
+  const Ints &kernel = e.attributes().integers("kernel_shape");
+  auto at = [&](const std::string &name, size_t position, int64_t fallback) {
+    const Ints &values = e.attributes().integers(name);
+    return values.empty() ? fallback : values[position];
+  };
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    int64_t stride = at("strides", axis, 1);
+    Dim span = e.operand(0).dim(axis + 2) + at("pads", axis, 0) +
+               at("pads", axis + kernel.size(), 0) - (kernel[axis] - 1) * at("dilations", axis, 1) -
+               1;
+    if (span.isConstant() && floorDiv(span + (stride - 1), stride) + 1 != e.result().dim(axis + 2))
+      return true;
+  }
+  return false;
+}
+
+Status pool(NodeExport &e) {
+  QC_TRY(windowed(e));
+  const Ints &dilations = e.attributes().integers("dilations");
+  if (dilations == Ints(dilations.size(), 1))
+    e.out.attributes.erase("dilations");
+  else if (e.node.is("AveragePool"))
+    e.writer.needOpset(19);
+  if (e.attributes().text("auto_pad") != "NOTSET")
+    e.out.attributes.erase("ceil_mode");
+  else if (e.attributes().integer("ceil_mode") && mayDropWindow(e))
+    e.writer.needOpset(22);
+  return {};
+}
+
+Status fullyConnected(NodeExport &e) {
+  e.out.op = "Gemm";
+  e.out.attributes["transB"] = int64_t{1};
+  return {};
+}
+
+Status reduce(NodeExport &e) {
+  const Ints &axes = e.attributes().integers("axes");
+  bool isSpatial = std::ssize(axes) == e.operand(0).rank() - 2 && !axes.empty() && axes[0] == 2;
+  if (axes.empty()) {
+    e.out.op = "Identity";
+  } else if (e.node.is("ReduceMean") && isSpatial && e.attributes().integer("keepdims") &&
+             e.result().real().kind() == ElemKind::Float32) {
+    e.out.op = "GlobalAveragePool";
+  } else {
+    e.copyAttribute("keepdims");
+    if (e.node.is("ReduceSum") || e.writer.opset() >= 18)
+      e.addInput("axes", shapeOf(axes));
+    else
+      e.copyAttribute("axes");
+  }
+  return {};
+}
+
+Status clip(NodeExport &e) {
+  // A bound that is left out means the largest finite number, so infinities are written too.
+  e.addScalar("min", e.attributes().real("min"));
+  e.addScalar("max", e.attributes().real("max"));
+  return {};
+}
+
+Status cast(NodeExport &e) {
+  e.out.attributes["to"] = int64_t{dataTypeOf(e.result().kind())};
+  return {};
+}
+
+Status sizes(NodeExport &e) {
+  e.out.op = e.attributes().integer("scalar") ? "Squeeze" : "Identity";
+  e.addInput("sizes", e.attributes().shape("values"));
+  return {};
+}
+
+/// Free dimensions are spelled as 0 (the input's) or -1 (the rest) where that is possible.
+Status reshape(NodeExport &e) {
+  const Shape &from = e.operand(0).shape();
+  const Shape &wanted = e.result().shape();
+  Shape to = wanted;
+  if (std::ranges::count(to, Dim(0)) > 0) {
+    e.writer.needOpset(14);
+    e.out.attributes["allowzero"] = int64_t{1};
+    e.addInput("shape", to);
+    return {};
+  }
+  for (size_t axis = 0; axis < std::min(from.size(), to.size()); ++axis)
+    if (!to[axis].isConstant() && to[axis] == from[axis])
+      to[axis] = 0;
+  if (auto open = std::ranges::find_if_not(to, &Dim::isConstant); open != to.end()) {
+    Shape others = wanted;
+    others.erase(others.begin() + (open - to.begin()));
+    if (std::all_of(open + 1, to.end(), std::mem_fn(&Dim::isConstant)) &&
+        remainingDim(from, others) == *open)
+      *open = -1;
+  }
+  e.addInput("shape", to);
+  return {};
+}
+
+Status expand(NodeExport &e) {
+  e.addInput("shape", e.attributes().shape("shape"));
+  return {};
+}
+
+Status tile(NodeExport &e) {
+  e.addInput("repeats", shapeOf(e.attributes().integers("repeats")));
+  return {};
+}
+
+Status slice(NodeExport &e) {
+  Shape starts, ends, axes, steps;
+  for (int axis = 0; axis < e.result().rank(); ++axis) {
+    const Dim &length = e.operand(0).dim(axis);
+    const Dim &start = e.attributes().shape("starts")[axis];
+    int64_t step = e.attributes().integers("steps")[axis];
+    if (step == 1 && start == 0 && e.result().dim(axis) == length)
+      continue;
+    // Going down, the end may lie before the first element, which only a negative index can say.
+    Dim end = start + e.result().dim(axis) * step;
+    starts.push_back(start);
+    ends.push_back(step > 0 ? end : end - length);
+    axes.emplace_back(axis);
+    steps.emplace_back(step);
+  }
+  if (axes.empty()) {
+    e.out.op = "Identity";
+    return {};
+  }
+  e.addInput("starts", starts);
+  e.addInput("ends", ends);
+  e.addInput("axes", axes);
+  e.addInput("steps", steps);
+  return {};
+}
+
+Status pad(NodeExport &e) {
+  e.copyAttribute("mode");
+  if (e.attributes().text("mode") == "wrap")
+    e.writer.needOpset(19);
+  e.addInput("pads", shapeOf(e.attributes().integers("pads")));
+  if (float value = e.attributes().real("value"); value != 0 || std::signbit(value))
+    e.addScalar("value", value);
+  return {};
+}
+
+Status resize(NodeExport &e) {
+  bool isNearest = e.node.is("ResizeNearest");
+  std::string coordinates = e.attributes().text("coordinate_transformation_mode");
+  e.out.op = "Resize";
+  e.out.attributes["mode"] = isNearest ? "nearest" : "linear";
+  if (isNearest)
+    e.copyAttribute("nearest_mode");
+  if (coordinates == "tf_half_pixel_for_nn") {
+    if (!isNearest || e.attributes().text("nearest_mode") != "floor")
+      return unsupported(
+          "from opset 13 on, ONNX can spell tf_half_pixel_for_nn only where it picks "
+          "the nearest element below");
+    coordinates = "half_pixel"; // Half a pixel less, rounded half up.
+    e.out.attributes["nearest_mode"] = "round_prefer_ceil";
+  }
+  if (coordinates == "half_pixel_symmetric")
+    e.writer.needOpset(19);
+  e.out.attributes["coordinate_transformation_mode"] = coordinates;
+
+  e.skipInput();
+  if (const Floats &scales = e.attributes().reals("scales"); !scales.empty()) {
+    e.addInput("scales", Tensor::of({std::ssize(scales)}, scales));
+  } else {
+    e.skipInput();
+    e.addInput("sizes", e.attributes().shape("sizes"));
+  }
+  return {};
+}
+
+using ExportRule = Status (*)(NodeExport &);
+
+ExportRule findRule(std::string_view op) {
+  static const std::map<std::string_view, ExportRule> rules = {
+      {"AveragePool", pool},
+      {"BatchNormalization", sameAttributes},
+      {"Cast", cast},
+      {"Clip", clip},
+      {"Concat", sameAttributes},
+      {"Conv", convolution},
+      {"ConvTranspose", convolution},
+      {"Expand", expand},
+      {"FullyConnected", fullyConnected},
+      {"Gather", sameAttributes},
+      {"LogSoftmax", sameAttributes},
+      {"MaxPool", pool},
+      {"Pad", pad},
+      {"ReduceMax", reduce},
+      {"ReduceMean", reduce},
+      {"ReduceMin", reduce},
+      {"ReduceProd", reduce},
+      {"ReduceSum", reduce},
+      {"Reshape", reshape},
+      {"ResizeLinear", resize},
+      {"ResizeNearest", resize},
+      {"Sizes", sizes},
+      {"Slice", slice},
+      {"Softmax", sameAttributes},
+      {"Tile", tile},
+      {"Transpose", sameAttributes},
+  };
+  auto rule = rules.find(op);
+  return rule == rules.end() ? nullptr : rule->second;
+}
+
+} // namespace
+
+Result<Operation> exportNode(ModelWriter &writer, const Graph &graph, const Node &node,
+                             std::vector<std::string> inputs) {
+  NodeExport exported{writer, graph, node, {node.op->name, std::move(inputs)}};
+  if (ExportRule rule = findRule(node.op->name)) {
+    QC_TRY(rule(exported));
+  } else if (std::optional<int> opset = opsetOfSameOp(node.op->name)) {
+    writer.needOpset(*opset);
+    ElemKind kind = exported.result().real().kind();
+    if (isInteger(kind) && (sizeOf(kind) < 4 || node.is("Relu")))
+      writer.needOpset(14);
+    exported.copyAttributes();
+  } else {
+    return unsupported("it has no spelling in ONNX");
+  }
+  return std::move(exported.out);
+}
+
+} // namespace qc::onnx

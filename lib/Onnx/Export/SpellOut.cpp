@@ -1,0 +1,87 @@
+#include "Export/SpellOut.h"
+
+#include "Format/Model.h"
+#include "qc/Graph/Rewriter.h"
+#include "qc/Transforms/Transforms.h"
+
+namespace qc::onnx {
+namespace {
+
+class Speller {
+public:
+  explicit Speller(const Graph &graph) {
+    for (const Value &value : graph.values())
+      names_.reserve(value.name);
+  }
+
+  Status rewrite(Rewriter &rewriter, const Node &node) {
+    target_ = &rewriter.target();
+    NodeSpec spec = rewriter.mappedSpec(node);
+    stem_ = spec.resultNames.front();
+    if (node.is("Swish"))
+      QC_TRY(swish(spec));
+    else if (node.is("FullyConnected") && target_->type(spec.operands[0]).rank() != 2)
+      QC_TRY(fullyConnected(spec));
+    return rewriter.copy(node, std::move(spec));
+  }
+
+private:
+  Result<ValueId> add(NodeSpec spec) {
+    spec.resultNames = {names_.fresh(concat(stem_, "_", spec.op))};
+    return target_->addNode(std::move(spec));
+  }
+
+  /// ONNX has the op from opset 24 on, which few runtimes read.
+  Status swish(NodeSpec &spec) {
+    ValueId x = spec.operands[0];
+    ValueId scaled = x;
+    if (float alpha = spec.attributes.real("alpha"); alpha != 1)
+      scaled = QC_TRY(
+          add({"Mul",
+               {x, target_->addConstant(names_.fresh(stem_ + "_alpha"), Tensor::scalar(alpha))}}));
+    spec.op = "Mul";
+    spec.operands = {x, QC_TRY(add({"Sigmoid", {scaled}}))};
+    spec.attributes.clear();
+    return {};
+  }
+
+  Status fullyConnected(NodeSpec &spec) {
+    ValueIds factors = {spec.operands[0], QC_TRY(transposed(spec.operands[1]))};
+    bool hasBias = spec.operands.size() > 2;
+    spec.op = hasBias ? "Add" : "MatMul";
+    spec.operands =
+        hasBias ? ValueIds{QC_TRY(add({"MatMul", factors})), spec.operands[2]} : factors;
+    return {};
+  }
+
+  Result<ValueId> transposed(ValueId matrix) {
+    if (transposes_.contains(matrix))
+      return transposes_[matrix];
+    NodeSpec spec{"Transpose", {matrix}, {{"perm", Ints{1, 0}}}};
+    if (const Type &type = target_->type(matrix); type.isQuantized()) {
+      spec.quantization = type.quantization();
+      if (spec.quantization->axis)
+        spec.quantization->axis = 1 - *spec.quantization->axis;
+    }
+    if (!target_->constant(matrix))
+      return transposes_[matrix] = QC_TRY(add(spec));
+    Tensor stored = QC_TRY(evaluateNode(*target_, spec)).front();
+    return transposes_[matrix] = target_->addConstant(
+               names_.fresh(target_->value(matrix).name + "_transposed"), stored);
+  }
+
+  Names names_;
+  Graph *target_ = nullptr;
+  std::string stem_;
+  std::map<ValueId, ValueId> transposes_;
+};
+
+} // namespace
+
+Result<Graph> spellOut(const Graph &graph) {
+  Speller speller(graph);
+  return Rewriter::run(
+      graph, [&](Rewriter &rewriter, const Node &node) { return speller.rewrite(rewriter, node); });
+}
+
+} // namespace qc::onnx

@@ -1,0 +1,26 @@
+// Tensor data that a model keeps in files beside it.
+#pragma once
+
+#include "qc/Support/Files.h"
+
+#include <map>
+
+namespace qc::onnx {
+
+class ExternalData {
+public:
+  using Entries = std::map<std::string, std::string>;
+
+  explicit ExternalData(std::optional<std::filesystem::path> model) : model_(std::move(model)) {}
+
+  /// The bytes that a tensor's "location", "offset" and "length" name. They last as long as this.
+  Result<std::string_view> find(const Entries &entries, int64_t defaultLength);
+
+private:
+  Result<std::filesystem::path> resolve(const std::string &location) const;
+
+  std::optional<std::filesystem::path> model_;
+  std::map<std::string, FileContents> files_;
+};
+
+} // namespace qc::onnx

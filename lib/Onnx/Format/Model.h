@@ -1,0 +1,87 @@
+// An ONNX model as plain data, which keeps protobuf's headers out of the importer and the exporter.
+#pragma once
+
+#include "qc/Graph/Attributes.h"
+#include "qc/Tensor/Tensor.h"
+
+#include <filesystem>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace qc::onnx {
+
+inline constexpr int oldestOpset = 7;
+inline constexpr int newestOpset = 29;
+
+/// What qc cannot hold is kept as an Error, here and below, and matters only if it is needed.
+using AttributeValue = std::variant<int64_t, float, std::string, Ints, Floats, Tensor, Error>;
+using AttributeValues = std::map<std::string, AttributeValue>;
+
+/// An empty name among the inputs or outputs stands for an optional one that is left out.
+struct Operation {
+  std::string op;
+  std::vector<std::string> inputs;
+  AttributeValues attributes;
+  std::vector<std::string> outputs;
+  std::string name;
+  std::string domain; ///< Empty for ONNX's own.
+};
+
+struct Port {
+  std::string name;
+  Result<Type> type;
+  bool hasShape = true; ///< If not, even the rank is unknown, and only the kind of `type` counts.
+};
+
+struct Initializer {
+  std::string name;
+  Result<Tensor> tensor;
+};
+
+struct Model {
+  int64_t opset = 0;
+  std::string name;
+  std::map<std::string, std::string> metadata;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Initializer> initializers;
+  std::vector<Operation> operations;
+};
+
+/// External data is looked for beside `path`, and refused if there is no path.
+Result<Model> decodeModel(std::string_view bytes, const std::optional<std::filesystem::path> &path);
+/// `model` holds no errors, and its types are written without their quantization.
+Result<std::string> encodeModel(const Model &model);
+
+/// Between kinds and the numbers of TensorProto.DataType.
+Result<ElemKind> kindOfDataType(int64_t dataType);
+int32_t dataTypeOf(ElemKind kind);
+
+/// What stands in a graph for a free dimension to which the file gives no name.
+Dim unnamedDim(const std::string &input, int axis);
+bool isUnnamedDim(const std::string &symbol);
+
+/// For messages: "Conv 'stem'", by the node's name or else its first output's.
+std::string describe(const Operation &operation);
+
+/// If ONNX has an op of this name with the op table's operands, attributes and meaning, the oldest
+/// opset from 13 on that has it.
+std::optional<int> opsetOfSameOp(std::string_view op);
+
+/// The size that -1 stands for when `from` is reshaped to it and `others`.
+Dim remainingDim(Shape from, const Shape &others);
+
+/// Makes up names that differ from each other and from those reserved.
+class Names {
+public:
+  /// False if it is taken.
+  bool reserve(const std::string &name) { return taken_.insert(name).second; }
+  /// `wanted`, with a suffix if it is taken.
+  std::string fresh(const std::string &wanted);
+
+private:
+  std::unordered_set<std::string> taken_;
+  std::unordered_map<std::string, int64_t> lastSuffix_;
+};
+
+} // namespace qc::onnx

@@ -1,0 +1,132 @@
+#include "Import/ModelEdits.h"
+
+#include "Import/NodeImport.h"
+
+namespace qc::onnx {
+namespace {
+
+Result<Tensor> valueOfConstant(const Operation &operation) {
+  AttributeReader reader(operation);
+  std::optional<Tensor> value = reader.find<Tensor>("value");
+  if (auto real = reader.find<float>("value_float"))
+    value = Tensor::scalar(*real);
+  if (auto integer = reader.find<int64_t>("value_int"))
+    value = Tensor::scalar(*integer);
+  if (auto reals = reader.find<Floats>("value_floats"))
+    value = Tensor::of({std::ssize(*reals)}, *reals);
+  if (auto integers = reader.find<Ints>("value_ints"))
+    value = Tensor::of({std::ssize(*integers)}, *integers);
+  QC_TRY(reader.typeError());
+  if (!value || operation.attributes.size() != 1)
+    return unsupported("a Constant node must hold one dense tensor of numbers");
+  return *value;
+}
+
+template <typename Range>
+std::string listNames(const Range &names) {
+  constexpr size_t shown = 20;
+  std::vector<std::string> quoted;
+  for (const std::string &name : names)
+    if (quoted.size() < shown)
+      quoted.push_back(quote(name));
+  std::string rest = names.size() > shown ? concat(" and ", names.size() - shown, " more") : "";
+  return names.empty() ? "none" : join(quoted) + rest;
+}
+
+Status cutAt(Model &model, const std::vector<std::string> &outputs) {
+  std::vector<std::string> names = tensorNames(model);
+  std::unordered_set<std::string_view> known(names.begin(), names.end());
+  model.outputs.clear();
+  for (const std::string &output : outputs) {
+    if (!known.contains(output))
+      return invalidInput("no tensor is named ", quote(output), "; the model has ",
+                          listNames(names));
+    model.outputs.push_back({output, Type()});
+  }
+  return {};
+}
+
+/// A named dimension that this fixes is added to `dims`, since it has that size in every input.
+Status setShape(Port &input, const Extents &extents, DimBindings &dims) {
+  Type declared = QC_TRY(input.type);
+  Shape wanted = shapeOf(extents);
+  bool fits = !input.hasShape || declared.rank() == std::ssize(extents);
+  for (int axis = 0; fits && axis < declared.rank(); ++axis) {
+    if (!declared.dim(axis).isConstant())
+      dims.emplace(declared.dim(axis).parts().name, extents[axis]);
+    fits = declared.dim(axis).bind(dims) == wanted[axis];
+  }
+  if (!fits)
+    return invalidInput("shape ", toString(wanted), " does not fit ",
+                        toString(bindShape(declared.shape(), dims)));
+  input = {input.name, declared.withShape(wanted)};
+  return {};
+}
+
+Status checkDimsExist(const Model &model, const DimBindings &dims) {
+  std::set<std::string> free;
+  for (const Port &input : model.inputs)
+    if (input.type)
+      for (const Dim &dim : input.type->shape())
+        dim.collectSymbols(free);
+  for (const auto &[name, size] : dims) {
+    if (!free.contains(name))
+      return invalidInput("no free dimension is named ", quote(name), "; the inputs have ",
+                          listNames(free));
+    if (size < 0)
+      return invalidInput("dimension ", quote(name), " cannot be ", size);
+  }
+  return {};
+}
+
+} // namespace
+
+void gatherConstants(Model &model) {
+  std::unordered_set<std::string> initialized;
+  for (const Initializer &initializer : model.initializers)
+    initialized.insert(initializer.name);
+  std::erase_if(model.inputs, [&](const Port &input) { return initialized.contains(input.name); });
+
+  auto isConstant = [](const Operation &operation) {
+    return operation.op == "Constant" && operation.domain.empty() && operation.outputs.size() == 1;
+  };
+  for (const Operation &operation : model.operations)
+    if (isConstant(operation))
+      model.initializers.push_back({operation.outputs.front(), valueOfConstant(operation)});
+  std::erase_if(model.operations, isConstant);
+}
+
+Status applyOptions(Model &model, const LoadOptions &options) {
+  if (!options.outputs.empty())
+    QC_TRY(cutAt(model, options.outputs));
+  QC_TRY(checkDimsExist(model, options.dims));
+  DimBindings dims = options.dims;
+  for (const auto &[name, extents] : options.shapes) {
+    auto input = std::ranges::find(model.inputs, name, &Port::name);
+    if (input == model.inputs.end()) {
+      std::vector<std::string> names(model.inputs.size());
+      std::ranges::transform(model.inputs, names.begin(), &Port::name);
+      return invalidInput("no input is named ", quote(name), "; the model has ", listNames(names));
+    }
+    QC_TRY(setShape(*input, extents, dims).within(concat("input ", quote(name))));
+  }
+  for (Port &input : model.inputs)
+    if (input.type)
+      input.type = input.type->withShape(bindShape(input.type->shape(), dims));
+  return {};
+}
+
+std::vector<std::string> tensorNames(const Model &model) {
+  std::vector<std::string> names;
+  names.reserve(model.inputs.size() + model.operations.size() + model.initializers.size());
+  for (const Port &input : model.inputs)
+    names.push_back(input.name);
+  for (const Operation &operation : model.operations)
+    names.insert(names.end(), operation.outputs.begin(), operation.outputs.end());
+  for (const Initializer &initializer : model.initializers)
+    names.push_back(initializer.name);
+  std::erase(names, "");
+  return names;
+}
+
+} // namespace qc::onnx
