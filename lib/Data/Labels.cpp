@@ -2,6 +2,7 @@
 
 #include "qc/Data/SampleFiles.h"
 #include "qc/Support/Files.h"
+#include "qc/Support/Limits.h"
 
 #include <csv.h>
 #include <strings.h>
@@ -55,15 +56,17 @@ std::optional<size_t> findColumn(const Row &row, std::initializer_list<const cha
   return std::nullopt;
 }
 
-/// Spreadsheets and data frames write 3 as "3.0". Three zeros could be a thousand, so they are not
-/// taken.
-std::optional<int64_t> parseClass(std::string_view text) {
-  text.remove_prefix(text.starts_with('+'));
-  int64_t number = 0;
-  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  std::string_view rest = text.substr(end - text.data());
-  bool isWhole = rest.empty() || rest == ".0" || rest == ".00" || rest == ",0" || rest == ",00";
-  return error == std::errc() && number >= 0 && isWhole ? std::optional(number) : std::nullopt;
+/// Spreadsheets and NumPy write 3 as "3,0" or "3.0e+00". "3.000" could be three thousand, so it is
+/// not taken.
+std::optional<int64_t> parseClass(std::string text) {
+  std::ranges::replace(text, ',', '.');
+  const char *last = text.data() + text.size();
+  double number = 0;
+  auto [end, error] = std::from_chars(text.data() + text.starts_with('+'), last, number);
+  if (error != std::errc() || end != last || text.ends_with(".000") || number < 0 ||
+      number > limits::maxTensorElements || number != std::floor(number))
+    return std::nullopt;
+  return static_cast<int64_t>(number);
 }
 
 std::string sampleNameOf(const std::string &field) {

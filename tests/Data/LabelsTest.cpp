@@ -11,7 +11,7 @@ TEST(Labels, AreReadAsPeopleSaveThem) {
   for (const char *csv : {
            "file,label\na.jpg,3\nb.c.png,10\n",
            "a.jpg,3\nb.c.png,10",
-           "a,3\nb.c,10\na,3\n",
+           "a,3\nb.c,1.000000e+01\na,3\n",
            "\xef\xbb\xbf\"file\",\"label\"\r\n\"a.jpg\",\"3\"\r\n\r\n,\r\nb.c.png , 10 \r\n",
            "My labels\n\n# made today\nFile;Label\na.JPG;3,0\nb.c.png;+10\n",
            "label\tnote\tfile\n03\tx, y\tphotos/a.jpg\n10.0\t\tC:\\photos\\b.c.png\n",
@@ -26,6 +26,7 @@ TEST(Labels, ErrorsGiveTheLineAndTheValue) {
            {"file,label\r\n\r\na,1.5\r\n", "line 3: the label '1.5'"},
            {"file,label\na,1.000\n", "the label '1.000'"},
            {"file,label\na,-1\n", "the label '-1'"},
+           {"file,label\na,nan\n", "the label 'nan'"},
            {"file,label\na,\n", "the label ''"},
            {"file,label\na\n", "line 2: expected a file and a label"},
            {"file,label\na,1,000\n", "line 2: there are more fields"},
