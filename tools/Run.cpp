@@ -27,7 +27,7 @@ void show(const Sample &sample, const std::vector<NamedTensor> &results, Job &jo
     }
     if (tensor.size() <= maxShownValues) {
       entry["values"] = values;
-      text = concat("[", join(values), "]", values.size() > 1 ? ", " + text : "");
+      text = concat("[", join(values), "]", values.size() > 1 ? concat(", ", text) : "");
     }
     job.line(sample.origin, ": ", quote(name), " ", tensor.type(), " ", text);
     job.json["results"].push_back(std::move(entry));

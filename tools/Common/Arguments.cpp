@@ -72,7 +72,7 @@ public:
   void section(const std::string &title) { app_.option_defaults()->group(title); }
 
   CLI::Option *flag(const std::string &name, const std::string &help, bool &target) {
-    return app_.add_flag(name, target, help);
+    return app_.add_flag(name, target, help)->option_text(" ");
   }
 
   CLI::Option *option(const std::string &name, const std::string &form, const std::string &help,
