@@ -117,9 +117,8 @@ Replacement joinQuantizedBias(RuleContext &context, const NodeSpec &node) {
     if (!product || product->operands.size() != 2)
       continue;
     const Type &weights = graph.type(product->operands[1]);
-    const Type &biasType = graph.type(bias);
-    if (weights.isQuantized() && graph.constant(bias) && biasType.isQuantized() &&
-        biasType.shape() == Shape{weights.dim(0)}) {
+    if (weights.isQuantized() && graph.constant(bias) &&
+        graph.type(bias).shape() == Shape{weights.dim(0)}) {
       NodeSpec spec = graph.specOf(*product);
       spec.operands.push_back(bias);
       return std::optional(spec);
