@@ -31,6 +31,8 @@ Result<fs::path> ExternalData::resolve(const std::string &location) const {
   if (!model_)
     return unsupported("its data is in the file ", quote(location),
                        ", so the model must be loaded by its path");
+  if (location.find('\0') != std::string::npos)
+    return invalidInput("external data ", quote(location), " is not a file name");
   std::error_code ignored; // A failure gives an empty path, which holds nothing and lies nowhere.
   fs::path folder = fs::canonical(fs::absolute(*model_, ignored).parent_path(), ignored);
   fs::path path = fs::weakly_canonical(folder / location, ignored);

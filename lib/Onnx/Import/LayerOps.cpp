@@ -17,6 +17,11 @@ Result<std::string> readAutoPad(NodeImport &node) {
 
 Result<NodeSpec> windowed(NodeImport &node) {
   NodeSpec spec = QC_TRY(importSameOp(node));
+  Ints strides = node.find<Ints>("strides").value_or(Ints());
+  if (node.find<std::string>("auto_pad") == "VALID" && spec.attributes.contains("ceil_mode") &&
+      spec.attributes.integer("ceil_mode") != 0 && strides != Ints(strides.size(), 1))
+    return unsupported("ONNX and its runtimes disagree on the size that ceil_mode gives with "
+                       "auto_pad VALID; give it pads instead");
   spec.attributes["auto_pad"] = QC_TRY(readAutoPad(node));
   if (spec.attributes.text("auto_pad") != "NOTSET")
     spec.attributes.erase("pads");

@@ -48,7 +48,9 @@ Status sliceAxis(Box &box, int64_t axis, const Number &start, const Number &end,
   Dim highest = step > 0 ? length : length - 1;
   Dim first = clampIndex(start, length, 0, highest);
   Dim last = clampIndex(end, length, step > 0 ? 0 : -1, highest);
-  Dim span = step > 0 && first == 0 ? last : max(step > 0 ? last - first : first - last, 0);
+  // A start past the end gives nothing whether it is clamped or not, and the formula stays short.
+  Dim from = step > 0 && start.isNonNegative() ? start.numerator : first;
+  Dim span = step > 0 && from == 0 ? last : max(step > 0 ? last - from : from - last, 0);
   Dim size = length == 0 ? 0 : floorDiv(span + (std::abs(step) - 1), std::abs(step));
   box.starts[axis] = size == 0 ? 0 : first;
   box.sizes[axis] = size;
