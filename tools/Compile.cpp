@@ -5,7 +5,7 @@ namespace qc::tools {
 namespace {
 
 Status compileModel(const CompileRequest &request, Job &job) {
-  Graph graph = QC_TRY(loadOnnx(request.model, request.load));
+  Graph graph = QC_TRY(loadModel(request, job)).graph;
   QC_TRY(inFile(request.model, requireFixedSizes(graph.freeDims(), "a compiled model")));
   job.progress("Compiling", 0, 0);
   for (const auto &[name, contents] : QC_TRY(compileLibrary(graph, request.library))) {

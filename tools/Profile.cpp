@@ -6,7 +6,7 @@ namespace qc::tools {
 namespace {
 
 Status profileModel(const Request &request, Job &job) {
-  Graph graph = QC_TRY(loadOnnx(request.model, request.load));
+  Graph graph = QC_TRY(loadModel(request, job)).graph;
   Samples samples = QC_TRY(Samples::open(request, graph, job));
   QC_TRY(job.outputs.check(request.output));
 

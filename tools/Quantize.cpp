@@ -35,7 +35,7 @@ void reportFidelity(const std::vector<OutputFidelity> &outputs, int64_t sampleCo
 }
 
 Status quantizeModel(const QuantizeRequest &request, Job &job) {
-  Graph graph = QC_TRY(loadOnnx(request.model, request.load));
+  auto [graph, floatSize] = QC_TRY(loadModel(request, job));
   QuantizeOptions options = request.quantize;
   options.modelDigest = QC_TRY(digestOfModelFile(request.model));
   QC_TRY(inFile(request.model, checkQuantizeRequest(graph, options)));
@@ -61,7 +61,6 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
     samples->report(job);
   }
   std::string bytes = QC_TRY(serializeOnnx(model.graph));
-  int64_t floatSize = std::ssize(QC_TRY(readFile(request.model)).bytes);
   QC_TRY(job.outputs.add(request.output, bytes));
 
   reportProducts(model.summary, job);

@@ -135,7 +135,7 @@ Status runOnData(const RunRequest &request, Graph graph, Job &job) {
 }
 
 Status runModel(const RunRequest &request, Job &job) {
-  Graph graph = QC_TRY(loadOnnx(request.model, request.load));
+  Graph graph = QC_TRY(loadModel(request, job)).graph;
   if (!request.data.empty())
     return runOnData(request, std::move(graph), job);
   if (!request.dump.empty()) {

@@ -21,6 +21,8 @@ Result<Graph> loadOnnx(const std::filesystem::path &path, const LoadOptions &opt
     FileContents file = QC_TRY(readFile(path));
     Result<onnx::Model> model = onnx::decodeModel(file.bytes, path);
     file = {};
+    if (model && options.onExternalFile)
+      std::ranges::for_each(model->externalFiles, options.onExternalFile);
     return importPrepared(std::move(model), options).within(quote(path.string()));
   });
 }

@@ -63,7 +63,6 @@ Status printReport(const Request &request, const Job &job) {
 
 Status perform(const Request &request, const std::function<Status(Job &)> &work) {
   Job job;
-  job.outputs.protect(request.model);
   {
     ProgressBar bar;
     job.progress = [&bar, isShown = ::isatty(STDERR_FILENO)](std::string_view stage, int64_t done,
@@ -71,7 +70,6 @@ Status perform(const Request &request, const std::function<Status(Job &)> &work)
       if (isShown)
         bar.draw(stage, done, total);
     };
-    job.progress("Loading", 0, 0);
     QC_TRY(work(job));
   }
   deferInterrupts();
@@ -96,6 +94,21 @@ int runTool(const Request &request, const std::function<Status(Job &)> &work) {
     return 0;
   std::fputs(concat(request.tool, ": error: ", outcome.error().message, "\n").c_str(), stderr);
   return 1;
+}
+
+Result<Model> loadModel(const Request &request, Job &job) {
+  int64_t size = 0;
+  auto noteFile = [&](const std::filesystem::path &path) {
+    job.outputs.protect(path);
+    struct stat status{};
+    size += ::stat(path.c_str(), &status) == 0 ? status.st_size : 0;
+  };
+  noteFile(request.model);
+  LoadOptions options = request.load;
+  options.onExternalFile = noteFile;
+  job.progress("Loading", 0, 0);
+  Graph graph = QC_TRY(loadOnnx(request.model, options));
+  return Model{std::move(graph), size};
 }
 
 void deferInterrupts() {

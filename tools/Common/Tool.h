@@ -13,7 +13,6 @@ using Json = nlohmann::ordered_json;
 
 /// One run of a tool. Nothing in it reaches the user unless the work succeeds.
 struct Job {
-  /// The model is protected already.
   OutputFiles outputs;
   /// Draws a bar if standard error is a terminal.
   Progress progress;
@@ -29,6 +28,14 @@ struct Job {
 
 /// Does `work`, prints its report or its error, commits its outputs, and returns the exit status.
 int runTool(const Request &request, const std::function<Status(Job &)> &work);
+
+struct Model {
+  Graph graph;
+  int64_t byteSize; ///< With the files that hold its tensors.
+};
+
+/// Also protects the model's files from the job's outputs.
+Result<Model> loadModel(const Request &request, Job &job);
 
 /// From here on, Ctrl-C waits for checkInterrupt() or the end of the work, so that staged outputs
 /// are removed. A second one does not wait.

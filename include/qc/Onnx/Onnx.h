@@ -15,6 +15,8 @@ struct LoadOptions {
   std::map<std::string, Extents> shapes;
   /// Tensors to use as the outputs. Nodes that they do not need are never looked at.
   std::vector<std::string> outputs;
+  /// If set, told of each file beside the model that holds some of its tensors.
+  std::function<void(const std::filesystem::path &)> onExternalFile;
 };
 
 /// The model, prepared (see qc/Transforms/Transforms.h). An error names the file.

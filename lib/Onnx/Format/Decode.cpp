@@ -171,6 +171,7 @@ Result<Model> decodeModel(std::string_view bytes,
     model.operations.push_back(decodeNode(node, external));
     proto::NodeProto().Swap(&node);
   }
+  model.externalFiles = external.paths();
   return model;
 }
 

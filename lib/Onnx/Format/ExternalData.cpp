@@ -61,4 +61,11 @@ Result<std::string_view> ExternalData::find(const Entries &entries, int64_t defa
   return bytes.substr(offset, length);
 }
 
+std::set<fs::path> ExternalData::paths() const {
+  std::set<fs::path> paths;
+  for (const auto &file : files_)
+    paths.insert((model_->parent_path() / file.first).lexically_normal());
+  return paths;
+}
+
 } // namespace qc::onnx

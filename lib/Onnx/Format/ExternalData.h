@@ -15,6 +15,8 @@ public:
 
   /// The bytes that a tensor's "location", "offset" and "length" name. They last as long as this.
   Result<std::string_view> find(const Entries &entries, int64_t defaultLength);
+  /// The files that find() has read.
+  std::set<std::filesystem::path> paths() const;
 
 private:
   Result<std::filesystem::path> resolve(const std::string &location) const;

@@ -46,6 +46,7 @@ struct Model {
   std::vector<Port> outputs;
   std::vector<Initializer> initializers;
   std::vector<Operation> operations;
+  std::set<std::filesystem::path> externalFiles;
 };
 
 /// External data is looked for beside `path`, and refused if there is no path.
