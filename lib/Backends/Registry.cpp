@@ -9,7 +9,7 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<const Backend>> backends = {
-      {"interpreter", makeInterpreter()}};
+      {"cpu", makeCpuBackend()}, {"interpreter", makeInterpreter()}};
 };
 
 Registry &registry() {

@@ -8,7 +8,7 @@ namespace {
 class Arena {
 public:
   int64_t allocate(int64_t size) {
-    int64_t offset = 0;
+    int64_t offset = MemoryPlan::slack;
     for (auto [start, end] : taken_) {
       if (start - offset >= size)
         break;

@@ -21,7 +21,7 @@ std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kern
 /// Temporaries share one arena.
 struct MemoryPlan {
   static constexpr int64_t alignment = 64;
-  /// A kernel may read this many bytes past a temporary, if it ignores them.
+  /// A kernel may read this many bytes around a temporary, if it ignores them.
   static constexpr int64_t slack = 64;
 
   std::vector<int64_t> offsets; ///< In bytes, by buffer.

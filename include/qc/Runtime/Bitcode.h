@@ -1,0 +1,10 @@
+// The runtime in the form that goes into a compiled model.
+#pragma once
+
+#include <string_view>
+
+namespace qc {
+
+std::string_view runtimeBitcode();
+
+} // namespace qc

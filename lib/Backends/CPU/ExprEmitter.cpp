@@ -1,0 +1,155 @@
+#include "ExprEmitter.h"
+
+#include <llvm/Analysis/VectorUtils.h>
+
+namespace qc::cpu {
+namespace {
+
+/// Up to here, one wide load and a shuffle beat loading the lanes one by one.
+constexpr int64_t maxShuffledStride = 4;
+
+ElemKind storedKind(ElemKind kind) { return kind == ElemKind::Bool ? ElemKind::UInt8 : kind; }
+
+} // namespace
+
+bool ExprEmitter::varies(const Expr &expr) const {
+  return points_.lanes > 1 && (expr.usesAxis(points_.vectorAxis) || expr.usesAccumulator());
+}
+
+Value *ExprEmitter::emitScalar(const Expr &expr) {
+  if (auto known = scalars_.find(expr); known != scalars_.end())
+    return known->second;
+  Value *value = emitNode(expr, 1);
+  return scalars_[expr] = value;
+}
+
+Value *ExprEmitter::emit(const Expr &expr) {
+  if (points_.lanes == 1)
+    return emitScalar(expr);
+  if (auto known = vectors_.find(expr); known != vectors_.end())
+    return known->second;
+  Value *value = varies(expr) ? emitNode(expr, points_.lanes)
+                              : step_.CreateVectorSplat(points_.lanes, emitScalar(expr));
+  return vectors_[expr] = value;
+}
+
+Value *ExprEmitter::emitNode(const Expr &expr, int lanes) {
+  switch (expr.op()) {
+  case ExprOp::Constant:
+    if (isFloat(expr.kind()))
+      return llvm::ConstantFP::get(step_.typeOf(expr.kind()), expr.value().real);
+    return llvm::ConstantInt::get(step_.typeOf(expr.kind()), expr.value().integer,
+                                  isSigned(expr.kind()));
+  case ExprOp::Axis: {
+    Value *first = points_.axes[expr.axisPosition()];
+    if (lanes == 1)
+      return first;
+    return step_.CreateAdd(step_.CreateVectorSplat(lanes, first),
+                           step_.CreateStepVector(step_.typeOf(ElemKind::Int64, lanes)));
+  }
+  case ExprOp::Accumulator:
+    return points_.accumulator;
+  case ExprOp::Load: {
+    Value *stored = emitLoad(expr, lanes);
+    return expr.kind() == ElemKind::Bool ? step_.CreateIsNotNull(stored) : stored;
+  }
+  default:
+    Values operands;
+    for (const Expr &operand : expr.operands())
+      operands.push_back(lanes == 1 ? emitScalar(operand) : emit(operand));
+    return emitOperation(step_, expr, operands);
+  }
+}
+
+std::optional<int64_t> ExprEmitter::strideOf(BufferId buffer, const Exprs &index) const {
+  return step_.program().buffer(buffer).layout.offsetOf(index).strideAlong(points_.vectorAxis);
+}
+
+Value *ExprEmitter::address(BufferId buffer, const Exprs &index) {
+  Expr offset = step_.program().buffer(buffer).layout.offsetOf(index).toExpr();
+  return step_.elementAddress(buffer, emitScalar(offset));
+}
+
+Values ExprEmitter::laneAddresses(BufferId buffer, const Exprs &index) {
+  const Buffer &target = step_.program().buffer(buffer);
+  Values addresses;
+  if (std::optional<int64_t> stride = strideOf(buffer, index)) {
+    Value *first = address(buffer, index);
+    for (int lane = 0; lane < points_.lanes; ++lane)
+      addresses.push_back(step_.advance(first, lane * *stride * sizeOf(target.kind)));
+    return addresses;
+  }
+  LinearIndex fixed = target.layout.offsetOf(index);
+  LinearIndex moving;
+  std::erase_if(fixed.terms, [&](const auto &term) {
+    if (varies(term.first))
+      moving.add(term.first, term.second);
+    return varies(term.first);
+  });
+  Value *offsets = emit(moving.toExpr());
+  for (int lane = 0; lane < points_.lanes; ++lane)
+    addresses.push_back(step_.elementAddress(
+        buffer, step_.CreateAdd(emitScalar(fixed.toExpr()), step_.lanesOf(offsets, lane, 1))));
+  return addresses;
+}
+
+Value *ExprEmitter::emitLoad(const Expr &load, int lanes) {
+  BufferId buffer = load.buffer();
+  auto read = [&](int count, Value *from) {
+    llvm::Type *type = step_.typeOf(storedKind(load.kind()), count);
+    bool isConstant = step_.program().buffer(buffer).role == BufferRole::Constant;
+    return isConstant ? step_.loadConstant(type, from) : step_.load(type, from);
+  };
+  std::optional<int64_t> stride = lanes == 1 ? 1 : strideOf(buffer, load.operands());
+  if (stride == 1)
+    return read(lanes, address(buffer, load.operands()));
+  if (stride > 1 && stride <= maxShuffledStride)
+    return step_.CreateShuffleVector(
+        read((lanes - 1) * *stride + 1, address(buffer, load.operands())),
+        llvm::createStrideMask(0, *stride, lanes));
+  Value *gathered = llvm::PoisonValue::get(step_.typeOf(storedKind(load.kind()), lanes));
+  Values addresses = laneAddresses(buffer, load.operands());
+  for (int lane = 0; lane < lanes; ++lane)
+    gathered = step_.CreateInsertElement(gathered, read(1, addresses[lane]), lane);
+  return gathered;
+}
+
+void ExprEmitter::emitStores(const std::vector<Store> &stores) {
+  for (const Store &store : stores) {
+    Value *value = emit(store.value);
+    if (store.value.kind() == ElemKind::Bool)
+      value = step_.CreateZExt(value, step_.typeOf(ElemKind::UInt8, points_.lanes));
+    if (points_.lanes == 1 || strideOf(store.buffer, store.index) == 1) {
+      step_.CreateAlignedStore(value, address(store.buffer, store.index), llvm::Align(1));
+      continue;
+    }
+    Values addresses = laneAddresses(store.buffer, store.index);
+    for (int lane = 0; lane < points_.lanes; ++lane)
+      step_.CreateAlignedStore(step_.lanesOf(value, lane, 1), addresses[lane], llvm::Align(1));
+  }
+}
+
+Kernel withAxes(Kernel kernel, const Exprs &axes) {
+  kernel.changeExpressions([&](const Expr &expr) { return substituteAxes(expr, axes); });
+  return kernel;
+}
+
+int64_t mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes) {
+  Extents extents;
+  for (int axis : group)
+    extents.push_back(kernel.extents[axis]);
+  Exprs parts = unflattenIndex(Expr::axis(position, product(extents)), extents);
+  for (size_t i = 0; i < group.size(); ++i)
+    axes[group[i]] = parts[i];
+  return product(extents);
+}
+
+double instructionCount(const Exprs &roots) {
+  double count = 1;
+  forEachNode(roots, [&](const Expr &node) {
+    count += !node.operands().empty() && node.kind() != ElemKind::Int64;
+  });
+  return count;
+}
+
+} // namespace qc::cpu

@@ -1,0 +1,53 @@
+// Prints scalar expressions as LLVM IR, for one vector of neighbouring points along one axis.
+#pragma once
+
+#include "StepEmitter.h"
+
+#include <unordered_map>
+
+namespace qc::cpu {
+
+/// The points that one vector covers.
+struct VectorPoints {
+  Values axes; ///< The position of lane 0 along each axis.
+  int vectorAxis = 0;
+  int lanes = 1;
+  Value *accumulator = nullptr;
+};
+
+/// What does not change along the vector axis is computed as a scalar.
+class ExprEmitter {
+public:
+  ExprEmitter(StepEmitter &step, VectorPoints points) : step_(step), points_(std::move(points)) {}
+
+  /// With one value for each lane.
+  Value *emit(const Expr &expr);
+  void emitStores(const std::vector<Store> &stores);
+  /// The address of the element at `index`, for lane 0.
+  Value *address(BufferId buffer, const Exprs &index);
+
+private:
+  bool varies(const Expr &expr) const;
+  Value *emitScalar(const Expr &expr);
+  Value *emitNode(const Expr &expr, int lanes);
+  Value *emitLoad(const Expr &load, int lanes);
+  Values laneAddresses(BufferId buffer, const Exprs &index);
+  std::optional<int64_t> strideOf(BufferId buffer, const Exprs &index) const;
+
+  StepEmitter &step_;
+  VectorPoints points_;
+  std::unordered_map<Expr, Value *> scalars_;
+  std::unordered_map<Expr, Value *> vectors_;
+};
+
+/// One operation on operands that are already emitted. `expr` gives the kinds and ranges.
+Value *emitOperation(StepEmitter &step, const Expr &expr, const Values &operands);
+
+/// The kernel with `axes[i]` in the place of each axis i.
+Kernel withAxes(Kernel kernel, const Exprs &axes);
+/// Makes `axes[group[i]]` the parts of one new axis at `position`, and returns that axis's extent.
+int64_t mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes);
+/// About how many instructions one vector of these takes.
+double instructionCount(const Exprs &roots);
+
+} // namespace qc::cpu

@@ -1,0 +1,37 @@
+// The operations whose instruction qc chooses itself. Each has a table row for every instruction
+// set that offers it, and a portable expansion for the rest.
+#pragma once
+
+#include "Target.h"
+
+#include <span>
+
+namespace llvm {
+class IRBuilderBase;
+class Value;
+} // namespace llvm
+
+namespace qc::cpu {
+
+/// All operands and results are vectors of 32-bit lanes, read as the narrower values named here.
+enum class Primitive {
+  /// (a, b): each uint8 of a times the int8 of b, added in pairs into int16. The caller proves that
+  /// no pair overflows, since the instruction would saturate.
+  MultiplyBytePairs,
+  /// (a, b): each int16 of a times the int16 of b, added in pairs into int32.
+  MultiplyWordPairs,
+  /// (sum, a, b): sum plus the four products of uint8 and int8 in each lane.
+  DotBytes,
+  /// (sum, a, b): sum plus MultiplyWordPairs(a, b).
+  DotWords,
+  /// (x): float32 to int32, half to even. It also takes a scalar.
+  RoundToInt,
+};
+
+/// Whether one instruction does it on a whole register.
+bool hasInstruction(const Target &target, Primitive primitive);
+
+llvm::Value *emitPrimitive(llvm::IRBuilderBase &builder, const Target &target, Primitive primitive,
+                           std::span<llvm::Value *const> operands);
+
+} // namespace qc::cpu

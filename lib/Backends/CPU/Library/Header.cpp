@@ -1,0 +1,121 @@
+#include "Library/Header.h"
+
+#include "qc/Runtime/Runtime.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+namespace qc::cpu {
+namespace {
+
+/// @ stands for the model's name, and $ for it in capitals.
+constexpr std::string_view opening =
+    R"(/* A model compiled by qc. Link lib@.a or lib@.so, and -pthread. */
+#ifndef $_H_
+#define $_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+)";
+
+constexpr std::string_view declarations = R"(
+typedef struct @_context @_context;
+
+/* An input or an output. Its elements are dense and row-major. */
+typedef struct @_tensor {
+  const char *name;
+  const char *type; /* "float32", "int8", "int64" and so on */
+  int64_t rank;
+  const int64_t *shape;
+  int64_t bytes;
+  /* If it is quantized, real = scale * (code - offset). With several pairs, position p along
+     quantization_axis takes pair p / block_size. */
+  int64_t pair_count; /* 0 if it is not quantized */
+  const float *scales;
+  const int32_t *offsets;
+  int64_t quantization_axis;
+  int64_t block_size;
+} @_tensor;
+
+/* Threads: 0 uses all cores, and 1 starts no thread. Returns NULL if memory or threads cannot be
+   had, or if @_check_processor fails. Contexts share the weights; each has one caller at a time. */
+@_context *@_create(int threads);
+void @_destroy(@_context *context);
+
+/* The buffers must not overlap. Allocates nothing, and returns a status. */
+int @_run(@_context *context, const void *const *inputs, void *const *outputs);
+
+/* The same on the calling thread, in @_workspace_size() bytes of the caller's memory. */
+size_t @_workspace_size(void);
+int @_run_in(void *workspace, const void *const *inputs, void *const *outputs);
+
+/* These return NULL for an index out of range. The context may be NULL. */
+const @_tensor *@_input(const @_context *context, int index);
+const @_tensor *@_output(const @_context *context, int index);
+
+int @_check_processor(void);
+const char *@_status_text(int status);
+/* The $_ABI_VERSION that the library was made with. */
+int @_abi_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+)";
+
+bool isIdentifierLetter(char letter) { return llvm::isAlnum(letter) || letter == '_'; }
+
+std::string fillIn(std::string_view text, const std::string &name) {
+  std::string filled;
+  for (char letter : text)
+    filled += letter == '@' ? name : letter == '$' ? llvm::StringRef(name).upper() : concat(letter);
+  return filled;
+}
+
+/// Only an identifier's letters and a shape's digits reach the header, whatever the names hold.
+std::string indexMacros(const std::string &role, const std::vector<std::string> &names,
+                        const Types &types) {
+  std::string text = concat("\n#define $_NUM_", role, "S ", names.size(), "\n");
+  std::set<std::string> taken(names.begin(), names.end());
+  for (size_t i = 0; i < names.size(); ++i) {
+    std::string macro = names[i];
+    std::ranges::replace_if(macro, std::not_fn(isIdentifierLetter), '_');
+    if (macro != names[i])
+      while (!taken.insert(macro).second)
+        macro += concat("_", i);
+    text += concat("#define $_", role, "_", macro, " ", i, " /* ", types[i], " */\n");
+  }
+  return text;
+}
+
+} // namespace
+
+bool isIdentifier(std::string_view name) {
+  return !name.empty() && !llvm::isDigit(name[0]) && std::ranges::all_of(name, isIdentifierLetter);
+}
+
+std::string writeHeader(const Graph &graph, const std::string &name) {
+  std::string text = concat(opening, "#define $_ABI_VERSION ", abiVersion, "\n\n#define $_OK ",
+                            QcOk, "\n#define $_NULL_ARGUMENT ", QcNullArgument,
+                            "\n#define $_UNSUPPORTED_PROCESSOR ", QcUnsupportedProcessor, "\n");
+  std::vector<std::string> names;
+  Types types;
+  for (ValueId input : graph.inputs()) {
+    names.push_back(graph.value(input).name);
+    types.push_back(graph.type(input));
+  }
+  text += indexMacros("INPUT", std::exchange(names, {}), std::exchange(types, {}));
+  for (const Output &output : graph.outputs()) {
+    names.push_back(output.name);
+    types.push_back(graph.type(output.value));
+  }
+  return fillIn(concat(text, indexMacros("OUTPUT", names, types), declarations), name);
+}
+
+} // namespace qc::cpu

@@ -1,0 +1,16 @@
+// Runs LLVM's optimizer and code generator on a module.
+#pragma once
+
+#include "Target.h"
+
+namespace llvm {
+class Module;
+} // namespace llvm
+
+namespace qc::cpu {
+
+enum class CodeFormat { Object, Assembly };
+
+Result<std::string> generateCode(llvm::Module &module, const Target &target, CodeFormat format);
+
+} // namespace qc::cpu

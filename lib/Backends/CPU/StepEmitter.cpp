@@ -1,0 +1,160 @@
+#include "StepEmitter.h"
+
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/Module.h>
+
+namespace qc::cpu {
+
+StepEmitter::StepEmitter(ModuleState &state, const std::string &name)
+    : IRBuilder(state.module.getContext()), state_(state), entry_(getContext()) {
+  auto *signature =
+      llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty(), getInt64Ty()}, false);
+  function_ =
+      llvm::Function::Create(signature, llvm::Function::ExternalLinkage, name, state.module);
+  function_->addFnAttr(llvm::Attribute::NoUnwind);
+  function_->addFnAttr("tune-cpu", target().tunedFor());
+  function_->addFnAttr("prefer-vector-width", std::to_string(target().vectorBits()));
+  entry_.SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", function_));
+  SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", function_));
+  entry_.SetInsertPoint(entry_.CreateBr(GetInsertBlock()));
+}
+
+llvm::Type *StepEmitter::typeOf(ElemKind kind, int lanes) {
+  llvm::Type *scalar = getIntNTy(kind == ElemKind::Bool ? 1 : 8 * sizeOf(kind));
+  if (isFloat(kind))
+    scalar = kind == ElemKind::Float32 ? getFloatTy() : getDoubleTy();
+  return lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, lanes);
+}
+
+Value *StepEmitter::multiplyAdd(Value *position, int64_t factor, Value *start) {
+  return CreateNSWAdd(CreateNSWMul(position, index(factor)), start);
+}
+
+// Addresses are worked out in the entry block, where they serve every loop.
+Value *StepEmitter::frameField(size_t offset) {
+  return entry_.CreateLoad(getPtrTy(),
+                           entry_.CreateConstGEP1_64(getInt8Ty(), function_->getArg(0), offset));
+}
+
+Value *StepEmitter::bufferAddress(BufferId id) {
+  const Buffer &buffer = program().buffer(id);
+  auto listed = [&](size_t field, const std::vector<BufferId> &ids) {
+    uint64_t position = std::ranges::find(ids, id) - ids.begin();
+    return entry_.CreateLoad(getPtrTy(),
+                             entry_.CreateConstGEP1_64(getPtrTy(), frameField(field), position));
+  };
+  switch (buffer.role) {
+  case BufferRole::Input:
+    return listed(offsetof(QcFrame, inputs), program().inputs);
+  case BufferRole::Output:
+    return listed(offsetof(QcFrame, outputs), program().outputs);
+  case BufferRole::Temporary:
+    return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, arena)),
+                                     state_.memory.offsets[indexOf(id)]);
+  case BufferRole::Constant:
+    break;
+  }
+  if (!state_.constantOffsets.contains(id))
+    state_.constantOffsets[id] = state_.constants.add(*buffer.contents);
+  return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, constants)),
+                                   state_.constantOffsets[id]);
+}
+
+Value *StepEmitter::elementAddress(BufferId buffer, Value *offset) {
+  return CreateGEP(getIntNTy(8 * sizeOf(program().buffer(buffer).kind)), bufferAddress(buffer),
+                   offset);
+}
+
+Value *StepEmitter::addConstant(Tensor data) {
+  return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, constants)),
+                                   state_.constants.add(std::move(data)));
+}
+
+Value *StepEmitter::load(llvm::Type *type, Value *address) {
+  return CreateAlignedLoad(type, address, llvm::Align(1));
+}
+
+Value *StepEmitter::loadConstant(llvm::Type *type, Value *address) {
+  auto *loaded = llvm::cast<llvm::LoadInst>(load(type, address));
+  loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(getContext(), {}));
+  return loaded;
+}
+
+Value *StepEmitter::loadEntry(Value *table, Value *position) {
+  return loadConstant(getInt64Ty(), CreateGEP(getInt64Ty(), table, position));
+}
+
+Value *StepEmitter::primitive(Primitive which, std::initializer_list<Value *> operands) {
+  return emitPrimitive(*this, target(), which, operands);
+}
+
+Value *StepEmitter::addProduct(Value *sum, Value *a, Value *b) {
+  if (program().allowsFusedMultiplyAdd && target().has("fma"))
+    return CreateIntrinsic(llvm::Intrinsic::fma, {sum->getType()}, {a, b, sum});
+  return CreateFAdd(sum, CreateFMul(a, b));
+}
+
+Value *StepEmitter::lanesOf(Value *vector, int first, int count) {
+  if (count == 1)
+    return CreateExtractElement(vector, first);
+  return CreateShuffleVector(vector, llvm::createSequentialMask(first, count, 0));
+}
+
+Value *StepEmitter::joinLanes(const Values &vectors) {
+  return vectors.size() == 1 ? vectors[0] : llvm::concatenateVectors(*this, vectors);
+}
+
+Values StepEmitter::loop(Value *first, Value *end, const Values &initial,
+                         const std::function<Values(Value *, const Values &)> &body) {
+  llvm::BasicBlock *before = GetInsertBlock();
+  llvm::BasicBlock *head = llvm::BasicBlock::Create(getContext(), "", function_);
+  CreateBr(head);
+  SetInsertPoint(head);
+  auto carry = [&](Value *start) {
+    llvm::PHINode *phi = CreatePHI(start->getType(), 2);
+    phi->addIncoming(start, before);
+    return phi;
+  };
+  llvm::PHINode *position = carry(first);
+  Values carried(initial.size());
+  std::ranges::transform(initial, carried.begin(), carry);
+
+  Values results = body(position, carried);
+  Value *next = CreateNSWAdd(position, index(1));
+  position->addIncoming(next, GetInsertBlock());
+  for (size_t i = 0; i < carried.size(); ++i)
+    llvm::cast<llvm::PHINode>(carried[i])->addIncoming(results[i], GetInsertBlock());
+  llvm::BasicBlock *after = llvm::BasicBlock::Create(getContext(), "", function_);
+  CreateCondBr(CreateICmpNE(next, end), head, after);
+  SetInsertPoint(after);
+  return results;
+}
+
+Values StepEmitter::loop(int64_t count, const Values &initial,
+                         const std::function<Values(Value *, const Values &)> &body) {
+  if (count < 2)
+    return count == 0 ? initial : body(index(0), initial);
+  return loop(index(0), index(count), initial, body);
+}
+
+void StepEmitter::loop(Value *first, Value *end, const std::function<void(Value *)> &body) {
+  loop(first, end, {}, [&](Value *position, const Values &) {
+    body(position);
+    return Values();
+  });
+}
+
+void StepEmitter::forEachTile(const std::function<void(Value *)> &body) {
+  loop(function_->getArg(1), function_->getArg(2), body);
+}
+
+Value *StepEmitter::blockStart(Value *position, int64_t size, int64_t extent) {
+  if (extent <= size)
+    return index(0);
+  Value *start = CreateNSWMul(position, index(size));
+  if (extent % size == 0)
+    return start;
+  return CreateBinaryIntrinsic(llvm::Intrinsic::smin, start, index(extent - size));
+}
+
+} // namespace qc::cpu

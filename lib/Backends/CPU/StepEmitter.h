@@ -1,0 +1,82 @@
+// Builds the LLVM function of one step (QcStep::run): its loops, and its way to each buffer.
+#pragma once
+
+#include "ConstantPool.h"
+#include "Instructions.h"
+#include "qc/Kernel/Passes.h"
+
+#include <llvm/IR/IRBuilder.h>
+
+namespace qc::cpu {
+
+using llvm::Value;
+using Values = std::vector<Value *>;
+
+/// What all the steps of a module share.
+struct ModuleState {
+  llvm::Module &module;
+  const Target &target;
+  const Program &program;
+  const MemoryPlan &memory;
+  ConstantPool &constants;
+  std::map<BufferId, int64_t> constantOffsets;
+};
+
+/// What the runtime needs to know of an emitted step.
+struct StepShape {
+  int64_t tileCount;
+  double cycles; ///< A rough estimate, which decides whether threads are worth waking.
+};
+
+class StepEmitter : public llvm::IRBuilder<> {
+public:
+  StepEmitter(ModuleState &state, const std::string &name);
+  void finish() { CreateRetVoid(); }
+
+  const Target &target() const { return state_.target; }
+  const Program &program() const { return state_.program; }
+
+  /// A scalar type for one lane. Bool is i1.
+  llvm::Type *typeOf(ElemKind kind, int lanes = 1);
+  Value *index(int64_t value) { return getInt64(value); }
+  Value *multiplyAdd(Value *position, int64_t factor, Value *start);
+
+  Value *elementAddress(BufferId buffer, Value *offset);
+  /// Adds read-only data, and gives its address.
+  Value *addConstant(Tensor data);
+  Value *advance(Value *address, Value *bytes) { return CreateGEP(getInt8Ty(), address, bytes); }
+  Value *advance(Value *address, int64_t bytes) { return advance(address, index(bytes)); }
+  /// These assume no alignment.
+  Value *load(llvm::Type *type, Value *address);
+  Value *loadConstant(llvm::Type *type, Value *address);
+  /// From a constant table of int64.
+  Value *loadEntry(Value *table, Value *position);
+
+  Value *primitive(Primitive which, std::initializer_list<Value *> operands);
+  /// sum + a * b, in one rounding where the program allows it.
+  Value *addProduct(Value *sum, Value *a, Value *b);
+  Value *lanesOf(Value *vector, int first, int count);
+  Value *joinLanes(const Values &vectors);
+
+  /// Runs at least once. The body gets the values that the last round returned.
+  Values loop(Value *first, Value *end, const Values &initial,
+              const std::function<Values(Value *, const Values &)> &body);
+  Values loop(int64_t count, const Values &initial,
+              const std::function<Values(Value *, const Values &)> &body);
+  void loop(Value *first, Value *end, const std::function<void(Value *)> &body);
+  /// The tiles that this call was asked for.
+  void forEachTile(const std::function<void(Value *)> &body);
+  /// Where block `position` starts when blocks of `size` cover `extent`. The last block is moved
+  /// back to overlap its neighbour, so that one piece of code serves every block with no masks.
+  Value *blockStart(Value *position, int64_t size, int64_t extent);
+
+private:
+  Value *frameField(size_t offset);
+  Value *bufferAddress(BufferId id);
+
+  ModuleState &state_;
+  llvm::Function *function_;
+  llvm::IRBuilder<> entry_;
+};
+
+} // namespace qc::cpu
