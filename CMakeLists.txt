@@ -24,10 +24,7 @@ include(cmake/Llvm.cmake)
 foreach(folder Support Tensor Kernel Graph Runtime Backends Data Transforms Onnx Quantization)
   add_subdirectory(lib/${folder})
 endforeach()
-
-if(TARGET qc::Onnx)
-  add_subdirectory(tools)
-endif()
+add_subdirectory(tools)
 
 if(QC_BUILD_TESTS)
   enable_testing()
