@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-// A private copy, because the shared library's assertions would abort the host.
+// A private copy with no assertions: they wrongly reject the triangle filter at ratios such as 4:3.
 #define STBIR_ASSERT(condition) static_cast<void>(0)
 #define STB_IMAGE_RESIZE_STATIC
 #define STB_IMAGE_RESIZE_IMPLEMENTATION

@@ -148,15 +148,14 @@ def test_the_library_needs_only_libc_and_keeps_to_its_prefix(compiled):
         assert [symbol for symbol in symbols if not symbol.startswith("net_")] == []
 
 
-def test_the_classify_example(compiled, int8_logits, tmp_path):
+def test_the_classify_example_agrees_with_qc_run(int8, compiled, tmp_path):
     program = tmp_path / "classify"
     source = ROOT / "examples" / "classify" / "classify.c"
-    subprocess.run(
-        ["clang-19", "-I", compiled, source, compiled / "libnet.a", "-lm", "-o", program],
-        check=True,
-    )
-    for path, logits in zip(
-        sorted((FASHION / "evaluation").iterdir()), int8_logits[:5], strict=False
-    ):
-        printed = subprocess.check_output([program, path], text=True)
-        assert printed.startswith(f"{path}: class {logits.argmax()} ")
+    linking = [compiled / "libnet.a", "-lm", "-o", program]
+    subprocess.run(["clang-19", "-I", compiled, source, *linking], check=True)
+    for side in 28, 37, 100:
+        path = tmp_path / f"{side}.png"
+        Image.open(FASHION / "evaluation" / f"test-{side:03}.png").resize((side, side)).save(path)
+        (result,) = report("qc-run", int8, "--data", path, "--preprocess", "unit")["results"]
+        expected = f"{path}: class {result['argmax']} (score {result['max']:.2f})\n"
+        assert subprocess.check_output([program, path], text=True) == expected

@@ -117,7 +117,7 @@ def test_normalization(photo, options, expected):
     assert printed["x"] == pytest.approx({"min": wanted.min(), "max": wanted.max()}, abs=1e-5)
 
 
-@pytest.mark.parametrize("size", [(12, 12), (19, 7), (100, 90), (47, 33)])
+@pytest.mark.parametrize("size", [(12, 12), (19, 7), (36, 24), (31, 22), (100, 90), (47, 33)])
 def test_stretching_is_antialiased_bilinear(photo, size):
     photo.save("a.png")
     actual = pixels("a.png", "--resize", f"{size[0]}x{size[1]}")["a"]
