@@ -1,5 +1,5 @@
 qc_library(Quantization
-  SOURCES Calibration.cpp ChannelAxes.cpp Digest.cpp Fidelity.cpp Histogram.cpp KeepFloat.cpp
+  SOURCES Balancing.cpp Calibration.cpp ChannelAxes.cpp Digest.cpp Fidelity.cpp Histogram.cpp KeepFloat.cpp
           Parameters.cpp Placement.cpp ProfileFile.cpp Profiler.cpp Quantizer.cpp Statistics.cpp
           WeightRounding.cpp Weights.cpp
   PUBLIC qc::Backends

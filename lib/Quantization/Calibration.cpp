@@ -111,7 +111,7 @@ RealRange withoutTails(const TensorProfile &tensor) {
 RealRange calibrate(const TensorProfile &tensor, Calibration method, Schema schema) {
   // Large values tend to matter more than their squared error says, and unseen samples reach
   // further than the profiled ones.
-  constexpr double cautiousWeight = 4;
+  constexpr double cautiousWeight = 2;
   if (method == Calibration::MinMax || tensor.histogram.total() == tensor.histogram.zeros)
     return tensor.range;
   RealRange range =

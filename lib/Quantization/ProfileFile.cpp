@@ -25,6 +25,8 @@ struct Real {
 struct ChannelsEntry {
   int axis = 0;
   std::vector<Real> mins, maxes;
+  uint64_t count = 0;
+  std::vector<int64_t> sums;
 };
 
 struct TensorEntry {
@@ -46,7 +48,8 @@ TensorEntry entryOf(const TensorProfile &tensor) {
   if (tensor.histogram != Histogram())
     entry.histogram = tensor.histogram;
   if (tensor.channelAxis) {
-    entry.channels = ChannelsEntry{*tensor.channelAxis};
+    entry.channels =
+        ChannelsEntry{*tensor.channelAxis, {}, {}, tensor.valuesPerChannel, tensor.channelSums};
     for (RealRange range : tensor.channelRanges) {
       entry.channels->mins.push_back({range.min});
       entry.channels->maxes.push_back({range.max});
@@ -60,6 +63,8 @@ TensorProfile tensorOf(TensorEntry entry) {
                        std::move(entry.histogram).value_or(Histogram())};
   if (const std::optional<ChannelsEntry> &channels = entry.channels) {
     tensor.channelAxis = channels->axis;
+    tensor.valuesPerChannel = channels->count;
+    tensor.channelSums = channels->sums;
     for (size_t c = 0; c < channels->mins.size(); ++c)
       tensor.channelRanges.push_back({channels->mins[c].value, channels->maxes[c].value});
   }
@@ -126,13 +131,18 @@ struct yaml::MappingTraits<qc::ChannelsEntry> {
     io.mapRequired("axis", channels.axis);
     io.mapRequired("min", channels.mins);
     io.mapRequired("max", channels.maxes);
+    io.mapOptional("count", channels.count, uint64_t{0});
+    io.mapOptional("sum", channels.sums);
   }
   static std::string validate(IO &io, qc::ChannelsEntry &channels) {
     auto isOrdered = [](qc::Real min, qc::Real max) { return min.value <= max.value; };
-    if (io.outputting() ||
-        (channels.axis >= 0 && std::ranges::equal(channels.mins, channels.maxes, isOrdered)))
+    if (io.outputting())
       return {};
-    return "channels need an axis from 0 up, and for each min a max that is no less";
+    if (channels.axis < 0 || !std::ranges::equal(channels.mins, channels.maxes, isOrdered))
+      return "channels need an axis from 0 up, and for each min a max that is no less";
+    if (!channels.sums.empty() && channels.sums.size() != channels.mins.size())
+      return "channels need one sum each, or none";
+    return {};
   }
 };
 

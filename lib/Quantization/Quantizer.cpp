@@ -1,6 +1,7 @@
 // Writes the quantized graph that a Placement describes.
 #include "qc/Quantization/Quantizer.h"
 
+#include "Balancing.h"
 #include "Placement.h"
 #include "Weights.h"
 
@@ -23,6 +24,24 @@ std::optional<std::string> findObstacle(const Graph &graph, const Node &product)
       return concat(quote(graph.value(operand).name), " holds NaN or an infinity");
   }
   return {};
+}
+
+/// The input's channel axis, if each weight meets about the mean of its channel. That is not so
+/// where a window mostly covers padding.
+std::optional<int> evenlyReadAxis(const Graph &graph, const Node &product) {
+  const Type &input = graph.type(product.operands[0]);
+  if (product.is("FullyConnected"))
+    return input.rank() - 1;
+  if (!product.is("Conv"))
+    return {};
+  Ints dilations = product.attributes.integers("dilations");
+  dilations.resize(input.rank() - 2, 1);
+  for (int i = 2; i < input.rank(); ++i) {
+    int64_t reach = (graph.type(product.operands[1]).dim(i).value() - 1) * dilations[i - 2];
+    if (input.dim(i).isConstant() && input.dim(i).value() <= reach)
+      return {};
+  }
+  return 1;
 }
 
 /// A free dimension counts as 1 where it leads an input's shape, as a batch does.
@@ -50,8 +69,9 @@ double multiplyAddsOf(const Graph &graph, const Node &product, const DimBindings
 
 class Quantizer {
 public:
-  Quantizer(const Graph &graph, const Profile &profile, const QuantizeOptions &options)
-      : graph_(graph), profile_(profile), options_(options), codes_(graph.values().size()) {}
+  Quantizer(const BalancedGraph &source, const Profile &profile, const QuantizeOptions &options)
+      : graph_(source.graph), factors_(source.factors), profile_(profile), options_(options),
+        codes_(graph_.values().size()) {}
 
   Result<QuantizedModel> run() {
     floatNodes_ = QC_TRY(matchNodes(graph_, options_.keepFloat));
@@ -116,10 +136,24 @@ private:
         {"Rescale", {codes}, {}, {}, {name}, parametersOf(reader.result())});
   }
 
+  std::vector<double> inputMeans(const Node &product) const {
+    const Value &input = graph_.value(product.operands[0]);
+    auto found = profile_.tensors.find(input.name);
+    std::optional<int> axis = evenlyReadAxis(graph_, product);
+    if (!axis || found == profile_.tensors.end() || found->second.channelAxis != axis)
+      return {};
+    std::vector<double> means = found->second.channelMeans();
+    if (input.type.dim(*axis) != std::ssize(means))
+      return {};
+    if (auto factors = factors_.find(input.name); factors != factors_.end())
+      std::ranges::transform(means, factors->second, means.begin(), std::multiplies());
+    return means;
+  }
+
   /// Each product gets constants of its own, since the scales depend on its input and its bias.
   Status encodeConstants(Rewriter &rewriter, const Node &product, NodeSpec &spec) const {
-    float inputScale = parametersOf(product.operands[0]).scales[0];
-    EncodedWeights encoded = QC_TRY(encodeWeights(graph_, product, inputScale, options_));
+    ProductInput input{parametersOf(product.operands[0]).scales[0], inputMeans(product)};
+    EncodedWeights encoded = QC_TRY(encodeWeights(graph_, product, input, options_));
     spec.operands[1] = rewriter.target().addConstant(
         nameFor(rewriter, product.result(), "_weight_codes"), encoded.weights);
     if (encoded.bias)
@@ -162,6 +196,7 @@ private:
   }
 
   const Graph &graph_;
+  const std::map<std::string, Floats> &factors_;
   const Profile &profile_;
   const QuantizeOptions &options_;
   NodeSet floatNodes_;
@@ -185,7 +220,9 @@ Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
   return guardMemory([&]() -> Result<QuantizedModel> {
     QC_TRY(checkQuantizeRequest(graph, options));
     QC_TRY(checkProfileIsFor(profile, graph, options.modelDigest));
-    return Quantizer(graph, profile, options).run();
+    NodeSet kept = QC_TRY(matchNodes(graph, options.keepFloat));
+    BalancedGraph balanced = QC_TRY(balanceChannels(graph, profile, options, kept));
+    return Quantizer(balanced, profile, options).run();
   });
 }
 

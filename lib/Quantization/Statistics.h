@@ -15,12 +15,14 @@ public:
   TensorProfile finish() &&;
 
 private:
-  void widenRanges(const TensorView &view);
+  void addToChannels(const TensorView &view);
   RealRange wholeRange() const;
 
   std::optional<int> channelAxis_;
   /// For each channel, or one entry if there is no channel axis. min > max until a value comes.
   std::vector<float> mins_, maxes_;
+  std::vector<int64_t> sums_;
+  uint64_t valuesPerChannel_ = 0;
   Histogram histogram_;
 };
 

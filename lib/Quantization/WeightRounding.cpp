@@ -15,6 +15,11 @@ struct Run {
   int64_t count;
 };
 
+Run runAt(int64_t row, int64_t index, int runLength, int64_t rowLength) {
+  int64_t start = index * 2 * runLength;
+  return {row + start, std::min<int64_t>(2 * runLength, rowLength - start)};
+}
+
 /// The larger of the sum of the positive weights and that of the negative ones' magnitudes.
 double loadOf(std::span<const float> run) {
   double sum = 0;
@@ -32,8 +37,8 @@ std::vector<Run> findRiskyRuns(WeightRows rows, int runLength, double scale) {
   // Rounding adds at most a half to each of the 2 * runLength codes.
   double harmless = (safeRunSum - runLength) * scale;
   for (int64_t row = 0; runLength > 0 && row < std::ssize(rows.weights); row += rows.rowLength)
-    for (int64_t i = 0; i < rows.rowLength; i += 2 * runLength) {
-      Run run{row + i, std::min<int64_t>(2 * runLength, rows.rowLength - i)};
+    for (int64_t i = 0; i * 2 * runLength < rows.rowLength; ++i) {
+      Run run = runAt(row, i, runLength, rows.rowLength);
       if (loadOf(rows.weights.subspan(run.first, run.count)) > harmless)
         risky.push_back(run);
     }
@@ -62,16 +67,17 @@ void makeSafe(std::span<const float> steps, std::span<float> codes, float sign) 
 /// One way to round the weights. Codes are held as floats, to keep the loops in vector code.
 class Rounding {
 public:
-  Rounding(std::span<const float> weights, std::span<const Run> risky)
-      : weights_(weights), risky_(risky), steps_(weights.size()), codes_(weights.size()) {}
+  Rounding(WeightRows rows, int runLength, std::span<const Run> risky)
+      : rows_(rows), runLength_(runLength), risky_(risky), steps_(rows.weights.size()),
+        codes_(rows.weights.size()) {}
 
   void roundAt(float scale) {
     // Adding and removing this rounds half to even.
     constexpr float rounder = 0x1.8p23F;
     constexpr float largest = largestWeightCode;
     float reciprocal = 1 / scale;
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      float steps = steps_[i] = weights_[i] * reciprocal;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      float steps = steps_[i] = rows_.weights[i] * reciprocal;
       codes_[i] = std::min(std::max(steps, -largest), largest) + rounder - rounder;
     }
     for (auto [first, count] : risky_)
@@ -93,10 +99,55 @@ public:
     return std::accumulate(lanes.begin(), lanes.end(), 0.0);
   }
 
+  void cancelWindowErrors() {
+    for (int64_t row = 0; rows_.window > 1 && row < std::ssize(codes_); row += rows_.rowLength)
+      for (int64_t channel = 0; channel < rows_.rowLength / rows_.window; ++channel)
+        cancelErrors(row, channel);
+  }
+
   const std::vector<float> &codes() const { return codes_; }
 
 private:
-  std::span<const float> weights_;
+  /// Moves the codes that were nearest to rounding the other way, until one input channel's errors
+  /// sum to at most half a step.
+  void cancelErrors(int64_t row, int64_t channel) {
+    int64_t stride = rows_.rowLength / rows_.window;
+    int64_t end = row + rows_.rowLength;
+    float excess = 0;
+    for (int64_t i = row + channel; i < end; i += stride)
+      excess += codes_[i] - steps_[i];
+    float sign = excess < 0 ? -1 : 1;
+    for (auto units = std::lrint(std::abs(excess)); units > 0; --units) {
+      std::optional<int64_t> cheapest;
+      float most = -HUGE_VALF;
+      for (int64_t i = row + channel; i < end; i += stride) {
+        float surplus = sign * (codes_[i] - steps_[i]);
+        if (surplus > most && allows(row, i, codes_[i] - sign)) {
+          most = surplus;
+          cheapest = i;
+        }
+      }
+      if (!cheapest)
+        return;
+      codes_[*cheapest] -= sign;
+    }
+  }
+
+  /// Whether the weight at `i` may take `code`. Zeros stay, so that pruned weights remain sparse.
+  bool allows(int64_t row, int64_t i, float code) {
+    if (steps_[i] == 0 || std::abs(code) > largestWeightCode)
+      return false;
+    if (runLength_ == 0)
+      return true;
+    Run run = runAt(row, (i - row) / (2 * runLength_), runLength_, rows_.rowLength);
+    float old = std::exchange(codes_[i], code);
+    bool isSafe = loadOf(std::span(codes_).subspan(run.first, run.count)) <= safeRunSum;
+    codes_[i] = old;
+    return isSafe;
+  }
+
+  WeightRows rows_;
+  int runLength_;
   std::span<const Run> risky_;
   std::vector<float> steps_;
   std::vector<float> codes_;
@@ -114,7 +165,7 @@ float roundWeights(WeightRows rows, const RoundingRules &rules, std::span<int8_t
   for (auto [first, count] : risky)
     safe = std::max(safe, loadOf(rows.weights.subspan(first, count)) / safeRunSum);
 
-  Rounding rounding(rows.weights, risky);
+  Rounding rounding(rows, rules.runLength, risky);
   float best = legalScale(plain, rules.schema);
   double least = HUGE_VAL;
   for (int step = 0; safe > plain && step <= scaleSteps; ++step) {
@@ -127,6 +178,7 @@ float roundWeights(WeightRows rows, const RoundingRules &rules, std::span<int8_t
     }
   }
   rounding.roundAt(best);
+  rounding.cancelWindowErrors();
   std::ranges::transform(rounding.codes(), codes.begin(),
                          [](float code) { return static_cast<int8_t>(code); });
   return best;

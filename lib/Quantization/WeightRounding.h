@@ -15,6 +15,8 @@ inline constexpr int largestWeightCode = 127;
 struct WeightRows {
   std::span<const float> weights;
   int64_t rowLength;
+  /// A row is this many equal parts, one for each position of a convolution's window.
+  int64_t window;
 };
 
 struct RoundingRules {
@@ -27,6 +29,7 @@ struct RoundingRules {
 
 /// Fills `codes` and returns their scale: of those between the one that just holds the largest
 /// weight and the one at which every run is safe as it is, the one with the least squared error.
+/// Neighbouring inputs are alike, so the errors across each window are then made to cancel.
 float roundWeights(WeightRows rows, const RoundingRules &rules, std::span<int8_t> codes);
 
 } // namespace qc

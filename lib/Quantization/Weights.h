@@ -5,15 +5,23 @@
 
 namespace qc {
 
+/// What is known of a product's operand 0.
+struct ProductInput {
+  float scale;
+  /// For each of the channels that the product sums over. May be empty.
+  std::vector<double> means;
+};
+
 struct EncodedWeights {
   Tensor weights;
-  /// If the product has a constant bias. Its scales are inputScale times the weights' scales.
+  /// If the product has a constant bias. Its scales are the input's times the weights', and it
+  /// makes up for what rounding the weights does to the mean of the results.
   std::optional<Tensor> bias;
 };
 
 /// Operand 1 of `product` is a float32 constant with elements, and all its constants are finite.
 /// Fails if no scale lets the bias fit.
-Result<EncodedWeights> encodeWeights(const Graph &graph, const Node &product, float inputScale,
-                                     const QuantizeOptions &options);
+Result<EncodedWeights> encodeWeights(const Graph &graph, const Node &product,
+                                     const ProductInput &input, const QuantizeOptions &options);
 
 } // namespace qc

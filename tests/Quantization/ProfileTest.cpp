@@ -34,11 +34,17 @@ Graph twoConvolutions(uint64_t seed) {
 TensorProfile naiveProfile(const std::vector<Tensor> &tensors) {
   int64_t channels = tensors[0].extents()[1];
   RealRange none{INFINITY, -INFINITY};
-  TensorProfile expected{none, {}, 1, std::vector(channels, none)};
+  TensorProfile expected{none, {}, 1, std::vector(channels, none), Ints(channels)};
   for (const Tensor &tensor : tensors) {
     std::span<const float> values = tensor.values<float>();
     expected.histogram.add(values);
     int64_t area = denseStrides(tensor.extents())[1];
+    std::vector<double> sums(channels);
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      sums[i / area % channels] += values[i];
+    for (int64_t c = 0; c < channels; ++c)
+      expected.channelSums[c] += std::llround(sums[c] * 65536);
+    expected.valuesPerChannel += tensor.size() / channels;
     for (int64_t i = 0; i < tensor.size(); ++i)
       for (RealRange *range : {&expected.range, &expected.channelRanges[i / area % channels]})
         *range = {std::min(range->min, values[i]), std::max(range->max, values[i])};
@@ -89,6 +95,13 @@ TEST(Profiler, RefusesMissingAndMisshapenSamples) {
   EXPECT_TRUE(failsWith(profile(graph, *samplesFromMemory({{Tensor()}}), options), "'x'"));
 }
 
+TEST(Profile, GivesChannelMeansUnlessSumsMayHaveWrapped) {
+  TensorProfile tensor{{}, {}, 1, {{-1, 1}, {0, 8}}, {-65536, 6 * 65536}, 4};
+  EXPECT_EQ(tensor.channelMeans(), (std::vector{-0.25, 1.5}));
+  tensor.channelRanges[1].max = 1e14;
+  EXPECT_TRUE(tensor.channelMeans().empty());
+}
+
 TEST(Profile, BelongsToOneModel) {
   Graph graph = twoConvolutions(1);
   Profile ofGraph{digestOfGraph(graph)};
@@ -127,9 +140,10 @@ model: "file-xxh3:0123456789abcdef"
 samples: 2
 images: "imagenet"
 tensors:
-  "x": { min: -0.5, max: 1.0e+10, histogram: { zeros: 4, non_finite: 5, width_exponent: 33, first_bin: -1, counts: [ 1, 2, 3 ] }, channels: { axis: 1, min: [ -0.5, 0 ], max: [ 1, 1.0e+10 ] } }
+  "x": { min: -0.5, max: 1.0e+10, histogram: { zeros: 4, non_finite: 5, width_exponent: 33, first_bin: -1, counts: [ 1, 2, 3 ] }, channels: { axis: 1, min: [ -0.5, 0 ], max: [ 1, 1.0e+10 ], count: 5, sum: [ -65536, 0 ] } }
 )";
-  TensorProfile x{{-0.5, 1e10}, {33, -1, {1, 2, 3}, 4, 5}, 1, {{-0.5, 1}, {0, 1e10}}};
+  TensorProfile x{
+      {-0.5, 1e10}, {33, -1, {1, 2, 3}, 4, 5}, 1, {{-0.5, 1}, {0, 1e10}}, {-65536, 0}, 5};
   Profile expected{"file-xxh3:0123456789abcdef", 2, "imagenet", {{"x", x}}};
   EXPECT_TRUE(must(parseProfile(text)) == expected);
   EXPECT_EQ(serializeProfile(expected), text);
@@ -165,6 +179,8 @@ TEST(ProfileFile, NamesTheLineOfAFault) {
       {entry("max: 1, name_hex: zz"), "line 2: name_hex"},
       {entry("max: 1, \"a\\nb\": 1"), "line 2: unknown key 'a\\nb'"},
       {entry("max: 1, channels: {axis: 1, min: [0], max: []}"), "line 2: channels need"},
+      {entry("max: 1, channels: {axis: 1, min: [], max: [], sum: [1]}"),
+       "line 2: channels need one sum"},
       {histogram("999, first_bin: 0, counts: []"), "line 2: width_exponent"},
       {histogram("0, first_bin: -1, counts: [1]"), "line 2: a histogram's bins"},
       {histogram("0, first_bin: 0, counts: [-1]"), "line 2: invalid number"},

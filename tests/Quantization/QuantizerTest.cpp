@@ -1,5 +1,6 @@
 #include "Network.h"
 
+#include "qc/Onnx/Onnx.h"
 #include "qc/Quantization/Fidelity.h"
 #include "qc/Tensor/Codes.h"
 
@@ -21,9 +22,11 @@ std::string outline(const Graph &graph) {
 }
 
 /// The largest error in any channel of any output, as a share of that channel's largest value.
+/// Also checks that saving and loading change no bit.
 double worstError(const Network &b, const Graph &quantized) {
   std::vector<Tensor> expected = run(b.graph, {b.sample});
   std::vector<Tensor> actual = run(quantized, {b.sample});
+  EXPECT_EQ(run(must(parseOnnx(must(serializeOnnx(quantized)))), {b.sample}), actual);
   double worst = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     std::vector<double> right = expected[i].toVector<double>(), ours = actual[i].toVector<double>();
@@ -185,6 +188,64 @@ TEST(Quantizer, SafeRunsCostLittleAndDepthwiseWeightsNothing) {
       quantizeTensor(dense, Quantization::perAxis(ElemKind::Int8, 0, scales, std::vector(16, 0)));
   EXPECT_GT(sqnr(dequantizeTensor(codesOf(1)), dense),
             sqnr(dequantizeTensor(sevenBits), dense) + 2);
+}
+
+TEST(Quantizer, RoundingErrorsCancelAcrossAWindowAndZerosStay) {
+  Network b;
+  Tensor weights = b.random.floats({8, 4, 3, 3}, -0.4F, 0.4F);
+  for (int64_t k = 0; k < 8; ++k) {
+    weights.mutableValues<float>()[k * 36] = 1;
+    weights.mutableValues<float>()[k * 36 + 9] = 0;
+  }
+  b.end(b.conv(b.x, b.constant(weights)));
+  Graph graph = b.quantized().graph;
+  const Tensor &codes = *graph.constant(graph.nodes()[1].operands[1]);
+  for (int64_t first = 0; first < weights.size(); first += 9) {
+    double error = 0;
+    for (int64_t i = first; i < first + 9; ++i)
+      error += codes.values<int8_t>()[i] - weights.values<float>()[i] * 127;
+    EXPECT_LT(std::abs(error), 0.501);
+    EXPECT_EQ(codes.values<int8_t>()[first / 36 * 36 + 9], 0);
+  }
+}
+
+/// The mean error in each channel of the output, at its largest.
+double worstShift(const Network &b) {
+  Tensor expected = run(b.graph, {b.sample})[0];
+  Tensor actual = run(b.quantized().graph, {b.sample})[0];
+  std::vector<double> shifts(expected.extents()[1]);
+  int64_t area = expected.size() / std::ssize(shifts);
+  for (int64_t i = 0; i < expected.size(); ++i)
+    shifts[i / area] += (actual.values<float>()[i] - expected.values<float>()[i]) / area;
+  return std::max(std::ranges::max(shifts), -std::ranges::min(shifts));
+}
+
+TEST(Quantizer, BiasMakesUpForTheMeanErrorOfWeights) {
+  for (int64_t groups : {1, 4}) {
+    Network b(1, {1, 64, 40, 40});
+    b.end(b.layer(b.named("shifted").add(b.x, b.floats({64, 1, 1}, 3)), 8, 1, groups));
+    double corrected = worstShift(b);
+    b.recorded.tensors.at("shifted").channelSums.clear();
+    EXPECT_LT(corrected, worstShift(b) / 8);
+  }
+}
+
+TEST(Quantizer, FaintChannelsSurviveADepthwiseConvolution) {
+  std::vector<Case> cases = {
+      {"Relu", "Quantize(f)* Conv(q)* Conv(q)"},
+      {"Identity", "Quantize(f)* Conv(q)* Conv(q)"},
+      {"Tanh", "Quantize(f)* Conv(q) Tanh(f) Mul(f)* Conv(q)"},
+  };
+  for (const Case &test : cases) {
+    SCOPED_TRACE(test.name);
+    Network b;
+    ValueId uneven = b.op(test.name, {pointwise(b, {1, 1e-3, 0}, {0, 0, 0})});
+    Tensor gains = Tensor::of<float>({3, 1, 1, 1}, {1, 1e3, 1});
+    b.end(b.conv(uneven, b.constant(gains), b.floats({3}, 0.1F), {}, 3));
+    Graph graph = b.quantized().graph;
+    EXPECT_EQ(outline(graph), test.expected);
+    EXPECT_LT(worstError(b, graph), 0.03);
+  }
 }
 
 TEST(Quantizer, SaysWhatStaysInFloat) {

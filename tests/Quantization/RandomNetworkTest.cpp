@@ -1,6 +1,8 @@
 // Quantizes random convolutional networks under every schema.
 #include "Network.h"
 
+#include "qc/Onnx/Onnx.h"
+
 namespace qc::test {
 namespace {
 
@@ -59,7 +61,9 @@ TEST_P(RandomNetwork, StaysFaithfulSafeAndTheSameOnEveryBackend) {
   for (const std::string &backend : backendNames())
     EXPECT_EQ(run(graph, {b.sample}, {backend})[0], result) << backend;
   EXPECT_EQ(toText(must(prepare(graph))), toText(graph));
-  EXPECT_EQ(run(b.quantized(options).graph, {b.sample})[0], result);
+  std::string file = must(serializeOnnx(graph));
+  EXPECT_EQ(run(must(parseOnnx(file)), {b.sample})[0], result);
+  EXPECT_TRUE(must(serializeOnnx(b.quantized(options).graph)) == file);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomNetwork, testing::Range(0, 16));

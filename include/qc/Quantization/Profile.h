@@ -15,6 +15,16 @@ struct TensorProfile {
   std::optional<int> channelAxis;
   std::vector<RealRange> channelRanges; ///< One for each index along channelAxis.
 
+  /// Each channel's finite values, summed in units of sumUnit and modulo 2^64, since sums of
+  /// integers do not depend on the order of samples. May be empty.
+  std::vector<int64_t> channelSums;
+  uint64_t valuesPerChannel = 0;
+
+  static constexpr double sumUnit = 0x1p-16;
+
+  /// Empty if there are no sums, or if they may have wrapped around.
+  std::vector<double> channelMeans() const;
+
   bool operator==(const TensorProfile &) const = default;
 };
 
