@@ -1,6 +1,8 @@
 // Counting values into bins, and widening the bins.
 #include "qc/Quantization/Histogram.h"
 
+#include "Vectorized.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -56,6 +58,38 @@ void makeRoom(Histogram &histogram, Bins more) {
   histogram.counts = std::move(counts);
 }
 
+/// Values that belong in no bin go to spare slots in turn: half of a Relu's results are zero, and
+/// incrementing one counter would make each of them wait for the one before.
+constexpr int spareSlots = 8;
+constexpr size_t chunk = 512;
+
+struct Slots {
+  float binsPerUnit;
+  int32_t firstBin;
+  int32_t firstSpare;
+};
+
+/// Returns how many of the values are not finite.
+QC_VECTORIZED int countChunk(std::span<const float> values, Slots slots, uint64_t *counters) {
+  std::array<int32_t, chunk> chosen;
+  auto count = static_cast<int>(values.size());
+  int notFinite = 0;
+  for (int i = 0; i < count; ++i) {
+    bool isFinite = std::isfinite(values[i]);
+    float value = isFinite ? values[i] : 0;
+    float position = value * slots.binsPerUnit;
+    auto bin = static_cast<int32_t>(position);
+    // The second term is for a negative value whose position underflows to zero.
+    bin -= (position < static_cast<float>(bin)) | ((value < 0) & (position == 0));
+    chosen[i] = value != 0 ? bin - slots.firstBin : slots.firstSpare + (i & (spareSlots - 1));
+    notFinite += !isFinite;
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < count; ++i)
+    ++counters[chosen[i]];
+  return notFinite;
+}
+
 } // namespace
 
 void Histogram::cover(RealRange range) {
@@ -70,36 +104,15 @@ void Histogram::cover(RealRange range) {
 }
 
 void Histogram::addCovered(std::span<const float> values) {
-  // Values that belong in no bin go to spare slots in turn: half of a Relu's results are zero, and
-  // incrementing one counter would make each of them wait for the one before.
-  constexpr int spareSlots = 8;
-  constexpr int chunk = 512;
   auto binCount = static_cast<int32_t>(counts.size());
-  auto first = static_cast<int32_t>(firstBin);
-  float binsPerUnit = std::ldexp(1.0F, -widthExponent);
+  Slots slots{std::ldexp(1.0F, -widthExponent), static_cast<int32_t>(firstBin), binCount};
   counts.resize(binCount + spareSlots);
-  std::array<int32_t, chunk> slots;
-  for (; !values.empty(); values = values.subspan(std::min<size_t>(chunk, values.size()))) {
-    auto count = static_cast<int>(std::min<size_t>(chunk, values.size()));
-    int32_t finite = 0;
-    for (int i = 0; i < count; ++i) {
-      bool isFinite = std::isfinite(values[i]);
-      float value = isFinite ? values[i] : 0;
-      float position = value * binsPerUnit;
-      auto bin = static_cast<int32_t>(position);
-      // The second term is for a negative value whose position underflows to zero.
-      bin -= (position < static_cast<float>(bin)) | ((value < 0) & (position == 0));
-      slots[i] = value != 0 ? bin - first : binCount + (i & (spareSlots - 1));
-      finite += isFinite;
-    }
-    nonFinite += count - finite;
-    zeros -= count - finite;
-    uint64_t *counters = counts.data();
-#pragma GCC unroll 4
-    for (int i = 0; i < count; ++i)
-      ++counters[slots[i]];
-  }
-  zeros = std::accumulate(counts.begin() + binCount, counts.end(), zeros);
+  uint64_t notFinite = 0;
+  for (size_t first = 0; first < values.size(); first += chunk)
+    notFinite += countChunk(values.subspan(first, std::min(chunk, values.size() - first)), slots,
+                            counts.data());
+  nonFinite += notFinite;
+  zeros = std::accumulate(counts.begin() + binCount, counts.end(), zeros) - notFinite;
   counts.resize(binCount);
 }
 

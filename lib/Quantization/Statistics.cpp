@@ -1,5 +1,7 @@
 #include "Statistics.h"
 
+#include "Vectorized.h"
+
 #include "qc/Support/Arithmetic.h"
 
 #include <array>
@@ -51,7 +53,7 @@ void forEachRun(const float *data, std::span<const Axis> axes, int64_t channel, 
 }
 
 /// Gives each value to a channel of its own.
-void addEach(std::span<const float> values, float *mins, float *maxes, double *sums) {
+QC_VECTORIZED void addEach(std::span<const float> values, float *mins, float *maxes, double *sums) {
   for (size_t i = 0; i < values.size(); ++i) {
     // Turns infinities into NaN, which the comparisons pass over, and -0 into 0.
     float value = values[i] + (values[i] - values[i]);
@@ -63,7 +65,7 @@ void addEach(std::span<const float> values, float *mins, float *maxes, double *s
 
 /// Gives all the values to one channel.
 void addAll(std::span<const float> values, float &min, float &max, double &sum) {
-  constexpr size_t laneCount = 32;
+  constexpr size_t laneCount = 64;
   std::array<float, laneCount> mins, maxes;
   std::array<double, laneCount> sums{};
   mins.fill(min);
