@@ -19,14 +19,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from harness import cache, options
+from harness import cache, catalog, options
 from harness.engine import Precision
 from harness.engines.onnxruntime import load_onnx
 from harness.engines.qc import Qc, quantized_file
 from harness.errors import BenchmarkError, one_line
 from harness.fidelity import collect_outputs, sqnr_db
-from harness.models import Model, find_models
-from harness.photos import Photos, Tensor, find_photos, read_labels
+from harness.makers import Request
+from harness.makers.photos import Photos, Pixels, read_labels
+from harness.models import Model
+from harness.samples import Split, Tensor
 from harness.table import print_table
 
 
@@ -46,14 +48,12 @@ class Accuracy:
 
 def parse_arguments() -> argparse.Namespace:
     parser = options.common_parser(__doc__)
-    for option, default, meaning in (
-        ("--threads", 2, "threads for each engine (default: 2)"),
-        ("--calibration-samples", None, "photos to calibrate on (default: all)"),
-        ("--evaluation-samples", None, "photos to measure on (default: all)"),
-    ):
-        parser.add_argument(
-            option, type=options.positive, default=default, metavar="N", help=meaning
-        )
+    options.add_counts(
+        parser,
+        ("--threads", 2, "threads for each engine"),
+        ("--calibration-samples", None, "photos to calibrate on"),
+        ("--evaluation-samples", None, "photos to measure on"),
+    )
     return parser.parse_args()
 
 
@@ -66,9 +66,15 @@ def check_and_run(path: Path, photos: Photos, threads: int) -> Tensor:
         raise BenchmarkError(f"{path}: {one_line(error)}") from error
 
 
+def find_photos(data: Path, split: Split, model: Model, limit: int | None) -> Photos:
+    pixels = catalog.CATALOG[model.name].make
+    assert isinstance(pixels, Pixels)
+    return pixels(Request(model, data, split, limit or sys.maxsize))
+
+
 def measure(model: Model, arguments: argparse.Namespace) -> Accuracy:
     calibration = find_photos(arguments.data, "calibration", model, arguments.calibration_samples)
-    evaluation = find_photos(arguments.data, "evaluation", model, arguments.evaluation_samples)
+    evaluation = find_photos(arguments.data, "held-out", model, arguments.evaluation_samples)
     labels = read_labels(arguments.data, evaluation)
 
     qc = Qc(arguments.bin, arguments.reuse_quantized)
@@ -131,7 +137,7 @@ def print_results(results: Sequence[Accuracy]) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    models = find_models(arguments.models, arguments.only)
+    models = list(map(catalog.open_model, options.chosen_models(arguments, catalog.CLASSIFIERS)))
     results = []
     for model in models:
         try:

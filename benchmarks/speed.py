@@ -4,24 +4,25 @@
 Example:
     benchmarks/speed.py --models build/models --data DIR --peers onnxruntime --only resnet18
 
+Images are 224x224, and texts are 128 tokens long.
 Exits with 1 if qc could not run a model. A peer that cannot is listed with the reason.
 """
 
 import argparse
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import sys
 from collections.abc import Sequence
 
-from harness import cache, options
+from harness import cache, catalog, options
 from harness.engine import PRECISIONS, Engine
 from harness.engines import PEERS, load_peers
 from harness.engines.onnxruntime import load_onnx
 from harness.engines.qc import Qc
 from harness.fidelity import collect_outputs
-from harness.models import Model, find_models
-from harness.photos import find_photos
+from harness.models import Model
 from harness.race import Entrant, race
 from harness.speed_report import (
     ModelReport,
@@ -43,22 +44,14 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PEER,...",
         help=f"'all', 'none', or any of {', '.join(PEERS)} (default: onnxruntime)",
     )
-    add(
-        "--threads",
-        type=lambda text: [options.positive(count) for count in text.split(",")],
-        default=[1, 2],
-        metavar="N,...",
-        help="thread counts (default: 1,2)",
-    )
+    options.add_timing(parser)
     add("--precision", choices=PRECISIONS, help="time only this one (default: both)")
     add("--all-modes", action="store_true", help="report every mode, not each peer's fastest")
-    for option, default, meaning in (
-        ("--rounds", 20, "turns that each engine gets"),
-        ("--calibration-samples", 64, "photos that each engine calibrates on"),
-        ("--evaluation-samples", 16, "photos that SQNR is measured on"),
-    ):
-        text = f"{meaning} (default: {default})"
-        add(option, type=options.positive, default=default, metavar="N", help=text)
+    options.add_counts(
+        parser,
+        ("--calibration-samples", 64, "samples that each engine calibrates on"),
+        ("--evaluation-samples", 16, "samples that SQNR is measured on"),
+    )
 
     arguments = parser.parse_args()
     if arguments.peers == ["all"]:
@@ -74,15 +67,16 @@ def parse_arguments() -> argparse.Namespace:
 def benchmark(
     model: Model, engines: Sequence[Engine], arguments: argparse.Namespace
 ) -> ModelReport:
-    calibration = find_photos(arguments.data, "calibration", model, arguments.calibration_samples)
-    evaluation = find_photos(arguments.data, "evaluation", model, arguments.evaluation_samples)
+    samples = functools.partial(catalog.timed_samples, model, arguments.data, work=arguments.work)
+    calibration = samples("calibration", arguments.calibration_samples)
+    evaluation = samples("held-out", arguments.evaluation_samples)
     print(model.name, file=sys.stderr)
     reference = collect_outputs(load_onnx(model.path, threads=1), evaluation)
 
     entrants = [
         Entrant(engine, cache.plan_job(arguments.work, engine, mode, model, calibration))
         for engine in engines
-        for mode in engine.modes
+        for mode in engine.modes_for(model)
         if arguments.precision in (None, mode.precision)
     ]
     for entrant in entrants:
@@ -114,13 +108,18 @@ def benchmark(
             " ".join((*entrant.category, entrant.job.mode.name)): entrant.failure
             for entrant in entrants
             if entrant.failure
+        }
+        | {
+            engine.name: "its adapter converts only convolutional networks"
+            for engine in engines
+            if not engine.modes_for(model)
         },
     )
 
 
 def main() -> int:
     arguments = parse_arguments()
-    models = find_models(arguments.models, arguments.only)
+    models = map(catalog.open_model, options.chosen_models(arguments, catalog.TIMED))
     peers, absent_peers = load_peers(arguments.peers)
     versions = {name: importlib.metadata.version(name) for peer in peers for name in peer.packages}
     engines = [Qc(arguments.bin, arguments.reuse_quantized), *peers]

@@ -1,4 +1,4 @@
-"""What the speed and accuracy benchmarks share."""
+"""What the benchmarks share."""
 
 import os
 

@@ -10,13 +10,13 @@ from typing import ClassVar, Literal
 
 from harness.errors import BenchmarkError
 from harness.models import Model
-from harness.photos import Photos, Tensor
+from harness.samples import Sample, Samples, Tensor
 
 Precision = Literal["float", "int8"]
 PRECISIONS: tuple[Precision, ...] = ("float", "int8")
 
 # Runs one inference. The next call may overwrite the result.
-Runner = Callable[[Tensor], Tensor]
+Runner = Callable[[Sample], Tensor]
 
 # The seconds that named steps of a build took, where they are worth reporting.
 BuildTimes = dict[str, float]
@@ -36,17 +36,22 @@ class Job:
 
     model: Model
     mode: Mode
-    calibration: Photos
+    calibration: Samples
     folder: Path
 
 
 class Engine(ABC):
     name: ClassVar[str]
     modes: ClassVar[Sequence[Mode]]
+    # Empty where the adapter converts only convolutional networks.
+    transformer_modes: ClassVar[Sequence[Mode]] = ()
     # The installed distributions whose versions the built files depend on.
     packages: ClassVar[Sequence[str]] = ()
     # Whether a finished build serves later runs.
     cacheable: ClassVar[bool] = True
+
+    def modes_for(self, model: Model) -> Sequence[Mode]:
+        return self.transformer_modes if model.transformer else self.modes
 
     @abstractmethod
     def build(self, job: Job) -> BuildTimes:
@@ -54,7 +59,7 @@ class Engine(ABC):
 
     @abstractmethod
     def load(self, job: Job, threads: int) -> Runner:
-        """Load what `build` left. Inputs and outputs are float32 in the ONNX model's layout."""
+        """Load what `build` left. Inputs and outputs have the ONNX model's types and layout."""
 
 
 def run_program(program: Path, *arguments: str | Path, folder: Path | None = None) -> None:

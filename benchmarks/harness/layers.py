@@ -8,7 +8,7 @@ import onnx
 
 from harness.errors import BenchmarkError
 from harness.models import shape_of
-from harness.photos import Tensor
+from harness.samples import Tensor
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""The ONNX image classifiers under test."""
+"""What the benchmarks know of an ONNX file."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
@@ -10,19 +10,45 @@ from google.protobuf.message import DecodeError
 
 from harness.errors import BenchmarkError
 
+# A free dimension is its name, which may be empty.
+Shape = tuple[int | str, ...]
+
 
 @dataclass(frozen=True)
 class Model:
     path: Path
     digest: str
-    input_name: str
-    input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
     trained: bool
+    transformer: bool
+    # The sizes at which free dimensions are timed.
+    sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return self.path.stem
+
+    @property
+    def input_name(self) -> str:
+        return next(iter(self.inputs))
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.timed_shape(self.input_name)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of a timed model's one output."""
+        (name,) = self.outputs
+        return self.timed_shape(name)
+
+    def timed_shape(self, tensor: str) -> tuple[int, ...]:
+        shape = (self.inputs | self.outputs)[tensor]
+        try:
+            return tuple(self.sizes[size] if isinstance(size, str) else size for size in shape)
+        except KeyError as error:
+            raise BenchmarkError(f"{self.path}: dimension {error} of {tensor} is free") from error
 
 
 def shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:
@@ -30,34 +56,31 @@ def shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:
     return tuple(dimension.dim_value for dimension in value.type.tensor_type.shape.dim)
 
 
-def read_model(path: Path) -> Model:
+def shapes_of(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Shape]:
+    return {
+        value.name: tuple(d.dim_value or d.dim_param for d in value.type.tensor_type.shape.dim)
+        for value in values
+    }
+
+
+def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters list the weights among the inputs."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def read_model(path: Path, transformer: bool = False) -> Model:
     content = path.read_bytes()
     try:
         proto = onnx.load_from_string(content)
     except DecodeError as error:
         raise BenchmarkError(f"{path} is not an ONNX model") from error
-    if len(proto.graph.input) != 1 or len(proto.graph.output) != 1:
-        raise BenchmarkError(f"{path} must have one input and one output")
-    input_shape, output_shape = shape_of(proto.graph.input[0]), shape_of(proto.graph.output[0])
-    if len(input_shape) != 4 or input_shape[:2] != (1, 3) or 0 in input_shape + output_shape:
-        raise BenchmarkError(f"{path} must take a 1x3xHxW image and have no free dimension")
-
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     return Model(
         path=path.resolve(),
         digest=hashlib.sha256(content).hexdigest(),
-        input_name=proto.graph.input[0].name,
-        input_shape=input_shape,
-        output_shape=output_shape,
+        inputs=shapes_of(real_inputs(proto.graph)),
+        outputs=shapes_of(proto.graph.output),
         trained=metadata.get("weights") != "untrained",
+        transformer=transformer,
     )
-
-
-def find_models(folder: Path, only: Sequence[str] | None) -> list[Model]:
-    paths = {path.stem: path for path in sorted(folder.glob("*.onnx"))}
-    if not paths:
-        raise BenchmarkError(f"no .onnx file in {folder}; run: scripts/fetch-models -o {folder}")
-    for name in only or ():
-        if name not in paths:
-            raise BenchmarkError(f"no model '{name}' in {folder}; it has {', '.join(paths)}")
-    return [read_model(paths[name]) for name in only or paths]

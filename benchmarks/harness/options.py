@@ -1,11 +1,12 @@
-"""The command-line options and the exit behaviour that both benchmarks have."""
+"""The command-line options and the exit behaviour that the benchmarks share."""
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NoReturn
 
+from harness.catalog import find_models
 from harness.errors import BenchmarkError
 
 BUILD_FOLDER = Path(__file__).resolve().parents[2] / "build"
@@ -21,7 +22,7 @@ def names(text: str) -> list[str]:
     return list(dict.fromkeys(name for name in text.split(",") if name))
 
 
-def common_parser(description: str | None) -> argparse.ArgumentParser:
+def model_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -32,9 +33,19 @@ def common_parser(description: str | None) -> argparse.ArgumentParser:
         type=Path,
         required=True,
         metavar="DIR",
-        help="holds photos/calibration/, photos/evaluation/ and photos/labels.csv",
+        help="holds photos/, text/, speech/ and models/",
     )
     add("--only", type=names, metavar="MODEL,...", help="the models to run (default: all)")
+    return parser
+
+
+def chosen_models(arguments: argparse.Namespace, known: Iterable[str]) -> list[Path]:
+    return find_models(arguments.models, arguments.data, known, arguments.only)
+
+
+def common_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = model_parser(description)
+    add = parser.add_argument
     add(
         "--bin",
         type=Path,
@@ -58,10 +69,30 @@ def common_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def add_counts(parser: argparse.ArgumentParser, *counts: tuple[str, int | None, str]) -> None:
+    """Add options that take a positive number, each given as its name, default and meaning."""
+    for option, default, meaning in counts:
+        text = f"{meaning} (default: {default or 'all'})"
+        parser.add_argument(option, type=positive, default=default, metavar="N", help=text)
+
+
+def add_timing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads",
+        type=lambda text: [positive(count) for count in text.split(",")],
+        default=[1, 2],
+        metavar="N,...",
+        help="thread counts (default: 1,2)",
+    )
+    add_counts(parser, ("--rounds", 20, "turns that each engine gets"))
+
+
 def run_main(main: Callable[[], int]) -> NoReturn:
     try:
         sys.exit(main())
     except (BenchmarkError, OSError) as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: {error}; run: pip install -r benchmarks/requirements.txt")
     except KeyboardInterrupt:
         sys.exit("interrupted")

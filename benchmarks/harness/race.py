@@ -10,7 +10,7 @@ from harness import cache
 from harness.engine import BuildTimes, Engine, Job, Precision
 from harness.errors import BenchmarkError
 from harness.fidelity import sqnr_db
-from harness.photos import Photos, Tensor
+from harness.samples import Samples, Tensor
 from harness.worker import Session, Worker
 
 ROUND_SECONDS = 0.06
@@ -86,21 +86,21 @@ def fastest_modes(lanes: Sequence[Lane], trial_rounds: int) -> list[Lane]:
 
 def race(
     entrants: Sequence[Entrant],
-    photos: Photos,
+    samples: Samples,
     reference: Tensor,
     *,
     threads: int,
     rounds: int,
     all_modes: bool,
 ) -> list[Lane]:
-    """Measure speed, and fidelity on `photos` against the float model's outputs, `reference`."""
+    """Measure speed, and fidelity on `samples` against the float model's outputs, `reference`."""
     with ExitStack() as workers:
         lanes = []
         for entrant in entrants:
             if entrant.failure is None:
                 worker = workers.enter_context(closing(Worker(entrant.engine, entrant.job)))
                 with entrant.recording_failure():
-                    outputs = worker.call(Session.load, threads, photos)
+                    outputs = worker.call(Session.load, threads, samples)
                     lanes.append(Lane(entrant, worker, sqnr_db(reference, outputs)))
         if not all_modes:
             lanes = fastest_modes(lanes, min(rounds, TRIAL_ROUNDS))

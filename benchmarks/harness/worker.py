@@ -20,7 +20,7 @@ from harness import cache
 from harness.engine import BuildTimes, Engine, Job, Runner
 from harness.errors import BenchmarkError, one_line
 from harness.fidelity import collect_outputs
-from harness.photos import Photos, Tensor
+from harness.samples import Sample, Samples, Tensor
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -34,7 +34,7 @@ class Session:
     """The worker's own side: the methods that `Worker.call` can run."""
 
     run: Runner
-    sample: Tensor
+    sample: Sample
 
     def __init__(self, engine: Engine, job: Job) -> None:
         self.engine = engine
@@ -43,11 +43,11 @@ class Session:
     def build(self) -> BuildTimes:
         return cache.build(self.engine, self.job)
 
-    def load(self, threads: int, photos: Photos) -> Tensor:
-        """Load the model and return its outputs for the photos, which also warms it up."""
+    def load(self, threads: int, samples: Samples) -> Tensor:
+        """Load the model and return its outputs for the samples, which also warms it up."""
         self.run = self.engine.load(self.job, threads)
-        self.sample = next(iter(photos))
-        return collect_outputs(self.run, photos)
+        self.sample = next(iter(samples))
+        return collect_outputs(self.run, samples)
 
     def time_round(self, seconds: float) -> list[float]:
         """The milliseconds of each run in a round about `seconds` long."""

@@ -25,7 +25,7 @@ PEERS: dict[str, Adapter | Unsuited] = {
     "torch": Adapter("torch", "Torch"),
     "litert": Adapter("litert", "LiteRt"),
     "ncnn": Adapter("ncnn", "Ncnn"),
-    "ctranslate2": Unsuited("runs only Transformer models, not convolutional networks"),
+    "ctranslate2": Unsuited("does not read ONNX models"),
 }
 
 

@@ -4,7 +4,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from harness.engine import BuildTimes, Engine, Job, Mode, Runner
 from harness.engines.litert_convert import INPUT, SIGNATURE, convert
-from harness.photos import Tensor
+from harness.samples import Sample, Tensor
 
 
 class LiteRt(Engine):
@@ -21,7 +21,8 @@ class LiteRt(Engine):
             session = quantizer.Quantizer(bytearray(content), recipe.static_wi8_ai8())
             for boundary in ("INPUT", "OUTPUT"):  # Float, as for every other engine.
                 session.update_quantization_recipe(".*", boundary, algorithm_key="no_quantize")
-            feeds = [{INPUT: sample} for sample in job.calibration]  # Read twice.
+            # A list, because it is read twice.
+            feeds = [{INPUT: sample[job.model.input_name]} for sample in job.calibration]
             ranges = session.calibrate({SIGNATURE: feeds}, num_threads=1)
             content = session.quantize(ranges).quantized_model
         (job.folder / "model.tflite").write_bytes(content)
@@ -33,8 +34,8 @@ class LiteRt(Engine):
         input_index = interpreter.get_input_details()[0]["index"]
         output_index = interpreter.get_output_details()[0]["index"]
 
-        def run(sample: Tensor) -> Tensor:
-            interpreter.set_tensor(input_index, sample)
+        def run(sample: Sample) -> Tensor:
+            interpreter.set_tensor(input_index, sample[job.model.input_name])
             interpreter.invoke()
             output: Tensor = interpreter.get_tensor(output_index)
             return output

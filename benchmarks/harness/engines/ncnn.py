@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.engine import BuildTimes, Engine, Job, Mode, Runner, run_program
 from harness.errors import BenchmarkError
-from harness.photos import Tensor
+from harness.samples import Sample, Tensor
 
 
 class Ncnn(Engine):
@@ -40,9 +40,9 @@ class Ncnn(Engine):
         if net.load_param(f"{stem}.param") != 0 or net.load_model(f"{stem}.bin") != 0:
             raise BenchmarkError("ncnn cannot load the converted model")
 
-        def run(sample: Tensor) -> Tensor:
+        def run(sample: Sample) -> Tensor:
             with net.create_extractor() as extractor:
-                extractor.input("in0", ncnn.Mat(sample[0]))
+                extractor.input("in0", ncnn.Mat(sample[job.model.input_name][0]))
                 status, output = extractor.extract("out0")
                 if status != 0:
                     raise BenchmarkError(f"ncnn returned status {status}")

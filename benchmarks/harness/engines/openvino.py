@@ -3,16 +3,18 @@
 import openvino
 
 from harness.engine import BuildTimes, Engine, Job, Mode, Runner
-from harness.photos import Tensor
+from harness.samples import Sample, Tensor
 
 
 class OpenVino(Engine):
     name = "openvino"
     packages = ("openvino", "nncf")
     modes = (Mode("float"), Mode("int8", "performance"))
+    transformer_modes = modes
 
     def build(self, job: Job) -> BuildTimes:
         model = openvino.Core().read_model(job.model.path)
+        model.reshape({name: job.model.timed_shape(name) for name in job.model.inputs})
         if job.mode.precision == "int8":
             # Imported late because it is slow, and only a build needs it.
             import nncf
@@ -21,6 +23,7 @@ class OpenVino(Engine):
                 model,
                 nncf.Dataset(job.calibration),
                 preset=nncf.QuantizationPreset.PERFORMANCE,
+                model_type=nncf.ModelType.TRANSFORMER if job.model.transformer else None,
                 subset_size=len(job.calibration),
             )
         openvino.save_model(model, job.folder / "model.xml", compress_to_fp16=False)
@@ -36,7 +39,7 @@ class OpenVino(Engine):
         compiled = openvino.Core().compile_model(job.folder / "model.xml", "CPU", settings)
         request = compiled.create_infer_request()
 
-        def run(sample: Tensor) -> Tensor:
+        def run(sample: Sample) -> Tensor:
             output: Tensor = request.infer(sample, share_inputs=True, share_outputs=True)[0]
             return output
 

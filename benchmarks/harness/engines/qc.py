@@ -4,42 +4,50 @@ import ctypes
 import tempfile
 import time
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from harness.engine import BuildTimes, Engine, Job, Mode, Runner, run_program
 from harness.errors import BenchmarkError
-from harness.photos import Tensor
-
-OnePointer = ctypes.c_void_p * 1
+from harness.models import Model, read_model
+from harness.samples import Sample, Tensor, write_samples
+from harness.settings import Settings
 
 
 class CompiledModel:
-    """A libnet.so with one float32 input and one float32 output."""
+    """A libnet.so with one float32 output."""
 
-    def __init__(self, path: Path, threads: int, output_shape: tuple[int, ...]) -> None:
-        library = ctypes.CDLL(str(path))
+    def __init__(self, path: Path, threads: int, model: Model) -> None:
+        self._library = library = ctypes.CDLL(str(path))
         library.net_create.argtypes = [ctypes.c_int]
         library.net_create.restype = ctypes.c_void_p
-        library.net_run.argtypes = [ctypes.c_void_p, OnePointer, OnePointer]
-        library.net_run.restype = ctypes.c_int
-        library.net_destroy.argtypes = [ctypes.c_void_p]
-        library.net_destroy.restype = None
-
-        self._context = library.net_create(threads)
+        self._context = ctypes.c_void_p(library.net_create(threads))
         if not self._context:
             raise BenchmarkError(f"net_create({threads}) failed in {path}")
         weakref.finalize(self, library.net_destroy, self._context)
-        self._run = library.net_run
-        self._output = np.empty(output_shape, np.float32)
-        self._outputs = OnePointer(self._output.ctypes.data)
+        self._input_names = list(model.inputs)
+        self._inputs = (ctypes.c_void_p * len(model.inputs))()
+        self._allocate(model.output_shape)
 
-    def __call__(self, sample: Tensor) -> Tensor:
-        status = self._run(self._context, OnePointer(sample.ctypes.data), self._outputs)
+    def resize(self, dims: Mapping[str, int], output_shape: tuple[int, ...]) -> None:
+        for name, size in dims.items():
+            status = self._library.net_set_dim(self._context, name.encode(), ctypes.c_int64(size))
+            if status != 0:
+                raise BenchmarkError(f"net_set_dim({name}, {size}) returned status {status}")
+        self._allocate(output_shape)
+
+    def __call__(self, sample: Sample) -> Tensor:
+        self._inputs[:] = [sample[name].ctypes.data for name in self._input_names]
+        status = self._library.net_run(self._context, self._inputs, self._outputs)
         if status != 0:
             raise BenchmarkError(f"net_run returned status {status}")
         return self._output
+
+    def _allocate(self, output_shape: tuple[int, ...]) -> None:
+        self._output = np.empty(output_shape, np.float32)
+        self._outputs = (ctypes.c_void_p * 1)(self._output.ctypes.data)
 
 
 def quantized_file(job: Job) -> Path:
@@ -48,7 +56,7 @@ def quantized_file(job: Job) -> Path:
 
 class Qc(Engine):
     name = "qc"
-    modes = (Mode("float"), Mode("int8"))
+    modes = transformer_modes = (Mode("float"), Mode("int8"))
     cacheable = False  # The tools are what changes between runs.
 
     def __init__(self, tools: Path, reuse_quantized: bool) -> None:
@@ -57,25 +65,30 @@ class Qc(Engine):
 
     def build(self, job: Job) -> BuildTimes:
         times = {}
-        source = job.model.path
+        source, settings = job.model.path, Settings(dict(job.model.sizes))
         if job.mode.precision == "int8":
             source = quantized_file(job)
-            if not (self._reuse_quantized and source.exists()):
-                times["quantize"] = self._quantize(job)
-        times["compile"] = self._time("qc-compile", source, "-o", job.folder, "--name", "net")
+            if self.must_quantize(job):
+                with tempfile.TemporaryDirectory(dir=job.folder) as samples:
+                    write_samples(Path(samples), job.calibration)
+                    times["quantize"] = self.quantize(job, settings, "--data", samples)
+        times["compile"] = self.compile(source, settings, job.folder)
         return times
 
     def load(self, job: Job, threads: int) -> Runner:
-        return CompiledModel(job.folder / "libnet.so", threads, job.model.output_shape)
+        return CompiledModel(job.folder / "libnet.so", threads, job.model)
 
-    def _quantize(self, job: Job) -> float:
-        with tempfile.TemporaryDirectory(dir=job.folder) as samples:
-            for index, sample in enumerate(job.calibration):
-                np.save(Path(samples, f"{index:06}.npy"), sample)
-            output = quantized_file(job)
-            return self._time("qc-quantize", job.model.path, "--data", samples, "-o", output)
+    def must_quantize(self, job: Job) -> bool:
+        return not (self._reuse_quantized and quantized_file(job).exists())
 
-    def _time(self, tool: str, *arguments: str | Path) -> float:
+    def quantize(self, job: Job, settings: Settings, *arguments: str | Path) -> float:
+        return self.call("qc-quantize", job.model, settings, *arguments, "-o", quantized_file(job))
+
+    def compile(self, source: Path, settings: Settings, folder: Path) -> float:
+        return self.call("qc-compile", read_model(source), settings, "-o", folder, "--name", "net")
+
+    def call(self, tool: str, model: Model, settings: Settings, *arguments: str | Path) -> float:
+        """Run a tool on a model, and return the seconds that it took."""
         start = time.perf_counter()
-        run_program(self._tools / tool, *arguments)
+        run_program(self._tools / tool, model.path, *settings.flags(model), *arguments)
         return time.perf_counter() - start

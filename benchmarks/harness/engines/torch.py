@@ -7,19 +7,19 @@ from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
 
 from harness.engine import BuildTimes, Engine, Job, Mode, Runner
 from harness.engines.torch_convert import convert
-from harness.photos import Tensor
+from harness.samples import Sample, Tensor
 
 QUANTIZED_ENGINES = [name for name in torch.backends.quantized.supported_engines if name != "none"]
 
 
-def quantize(job: Job, samples: Iterable[Tensor]) -> torch.nn.Module:
+def quantize(job: Job, samples: Iterable[Sample]) -> torch.nn.Module:
     torch.backends.quantized.engine = job.mode.name
     settings = get_default_qconfig_mapping(job.mode.name)
     example = (torch.zeros(job.model.input_shape),)
     observed = quantize_fx.prepare_fx(convert(job.model), settings, example)
     with torch.no_grad():
         for sample in samples:
-            observed(torch.from_numpy(sample))
+            observed(torch.from_numpy(sample[job.model.input_name]))
     return quantize_fx.convert_fx(observed)
 
 
@@ -42,9 +42,11 @@ class Torch(Engine):
         else:
             network = convert(job.model).to(memory_format=torch.channels_last)
 
-        def run(sample: Tensor) -> Tensor:
+        def run(sample: Sample) -> Tensor:
             with torch.inference_mode():
-                image = torch.from_numpy(sample).contiguous(memory_format=torch.channels_last)
+                image = torch.from_numpy(sample[job.model.input_name]).contiguous(
+                    memory_format=torch.channels_last
+                )
                 output: Tensor = network(image).numpy()
             return output
 

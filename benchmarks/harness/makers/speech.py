@@ -1,0 +1,79 @@
+"""Inputs of speech models, from clips at 16 kHz."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from harness.engines.onnxruntime import load_onnx
+from harness.errors import BenchmarkError
+from harness.makers import Request, list_files
+from harness.makers.text import load_tokenizer, read_column
+from harness.samples import SPLITS, Sample, Tensor
+
+RATE = 16000
+STREAM_SECONDS = 4
+WHISPER = "openai/whisper-tiny"
+WHISPER_PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+# Few, because each step of a stream holds a copy of the encoder's output.
+WHISPER_STEPS = 16
+
+
+def clip_files(request: Request) -> list[Path]:
+    """Clips spread over the split's half of the folder. Their names start with the speaker."""
+    paths = list_files(request.data / "speech", ".flac")
+    half = len(paths) // 2
+    step = max(1, half // request.count)
+    return paths[half * SPLITS.index(request.split) :][:half:step][: request.count]
+
+
+def clips(request: Request) -> Iterator[Tensor]:
+    import soundfile  # Imported late because the other benchmarks do without it.
+
+    for path in clip_files(request):
+        sound, rate = soundfile.read(path, dtype="float32")
+        if rate != RATE or sound.ndim != 1:
+            raise BenchmarkError(f"{path} must be one channel at {RATE} Hz")
+        yield sound
+
+
+def frames(sound: Tensor, size: int, hop: int) -> Tensor:
+    """Overlapping frames of the clip's start, with silence before it."""
+    padded = np.pad(sound[: STREAM_SECONDS * RATE], (size - hop, 0))
+    return sliding_window_view(padded, size)[::hop]
+
+
+def silero_streams(request: Request) -> Iterator[Sample]:
+    for sound in clips(request):
+        yield {"input": frames(sound, 576, 512).reshape(-1, 1, 576)}
+
+
+def dtln_streams(request: Request) -> Iterator[Sample]:
+    for sound in clips(request):
+        magnitudes = np.abs(np.fft.rfft(frames(sound, 512, 128)))
+        yield {request.model.input_name: magnitudes.astype(np.float32).reshape(-1, 1, 1, 257)}
+
+
+def whisper_features(request: Request) -> Iterator[Sample]:
+    import transformers  # Imported late because it is slow.
+
+    extract = transformers.WhisperFeatureExtractor.from_pretrained(WHISPER)
+    for sound in clips(request):
+        features = extract(sound, sampling_rate=RATE, return_tensors="np").input_features
+        yield {"input_features": features}
+
+
+def whisper_streams(request: Request) -> Iterator[Sample]:
+    """The start of each clip's transcript, one token at each step."""
+    encode = load_onnx(request.model.path.with_name("whisper-tiny-encoder.onnx"), threads=1)
+    tokenizer = load_tokenizer(WHISPER)
+    table = request.data / "speech" / "transcripts.tsv"
+    transcripts = dict(zip(read_column(table, "file"), read_column(table, "text"), strict=True))
+    for path, features in zip(clip_files(request), whisper_features(request), strict=True):
+        text = f"{WHISPER_PROMPT} {transcripts[path.name]}"
+        ids = tokenizer.encode(text, add_special_tokens=False).ids[:WHISPER_STEPS]
+        yield {
+            "input_ids": np.array(ids, np.int64).reshape(-1, 1, 1),
+            "encoder_hidden_states": np.stack([encode(features)] * len(ids)),
+        }
