@@ -1,0 +1,1 @@
+qc_test(Tensor SOURCES CodesTest.cpp DimTest.cpp TensorTest.cpp)
