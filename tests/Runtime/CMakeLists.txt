@@ -1,0 +1,1 @@
+qc_test(Runtime SOURCES RuntimeTest.cpp LIBRARIES qc::Runtime)
