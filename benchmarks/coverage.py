@@ -6,13 +6,14 @@ Example:
 
 A model passes if it matches ONNX Runtime in float, quantizes to a file that passes the onnx
 package's checker and runs in ONNX Runtime, gives the same bytes on the interpreter and the CPU
-backend, and is at most 1 dB below ONNX Runtime's static quantizer on the same samples. Exits with
-1 if any model fails.
+backend, and is at most 1 dB below ONNX Runtime's static quantizer, in the better of two settings,
+on the same samples. Exits with 1 if any model fails.
 """
 
 import argparse
 import dataclasses
 import json
+import logging
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -185,8 +186,8 @@ def check_qc(trial: Trial, row: Row) -> None:
             raise BenchmarkError("the backends differ")
     with row.step("int8"):
         row.int8_db = trial.qc_db(quantized)
-        # Where the peer cannot quantize everything, what it can do is the bar.
-        bar = next(iter(row.peer_db.values()), None)
+        # On all operators the peer scores about 0 dB on transformers, as an output of zeros would.
+        bar = max(row.peer_db.values(), default=None)
         if bar is not None and row.int8_db < bar - ALLOWED_LOSS_DB:
             raise BenchmarkError(f"{bar - row.int8_db:.1f} dB below ONNX Runtime's quantizer")
     with row.step("in ONNX Runtime"):
@@ -254,6 +255,7 @@ def main() -> int:
     add("--samples", type=Path, metavar="DIR", help="made by samples.py (default: make them)")
     add("--peer-only", action="store_true", help="only measure and keep ONNX Runtime's figures")
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)  # The peer's quantizer warns about each normalization.
 
     rows = [measure(path, arguments) for path in options.chosen_models(arguments, catalog.CATALOG)]
     if arguments.json:
