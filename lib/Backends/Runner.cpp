@@ -2,12 +2,44 @@
 
 #include "qc/Graph/Rewriter.h"
 #include "qc/Support/Limits.h"
+#include "qc/Support/StandardFloats.h"
 
 namespace qc {
 namespace {
 
 /// Each one holds a packed copy of the weights, so samples of many sizes must not pile them up.
 constexpr size_t maxSpecializations = 8;
+
+bool covers(const DimRange &range, int64_t size) {
+  return size >= range.lowest && size <= range.highest;
+}
+
+DimRanges exactly(const DimBindings &sizes) {
+  DimRanges ranges;
+  for (const auto &[name, size] : sizes)
+    ranges[name] = {size, size};
+  return ranges;
+}
+
+Result<std::vector<Tensor>> execute(Executable &executable, const Types &outputTypes,
+                                    std::span<const Tensor> inputs, DimBindings sizes,
+                                    const Observer &observer) {
+  std::vector<const void *> inputData;
+  for (const Tensor &input : inputs)
+    inputData.push_back(input.bytes().data());
+  std::vector<Tensor> outputs;
+  std::vector<void *> outputData;
+  for (const Type &type : outputTypes) {
+    Type room = type.withShape(shapeOf(capacityOf(bindShape(type.shape(), sizes))));
+    QC_TRY(room.verify());
+    outputData.push_back(outputs.emplace_back(room).mutableBytes().data());
+  }
+  QC_TRY(executable.run(inputData, outputData, sizes, observer));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] =
+        outputs[i].withType(outputTypes[i].withShape(bindShape(outputTypes[i].shape(), sizes)));
+  return outputs;
+}
 
 } // namespace
 
@@ -19,8 +51,13 @@ Result<DimBindings> matchInputs(const Graph &graph, std::span<const Tensor> inpu
     const Shape &wanted = graph.type(graph.inputs()[i]).shape();
     Extents given = inputs[i].extents();
     for (size_t axis = 0; axis < std::min(wanted.size(), given.size()); ++axis)
-      if (Dim::Parts parts = wanted[axis].parts(); parts.form == Dim::Form::Symbol)
+      if (Dim::Parts parts = wanted[axis].parts(); parts.form == Dim::Form::Symbol) {
+        if (given.size() == wanted.size() && !covers(parts.range, given[axis]))
+          return invalidInput("input ", quote(graph.value(graph.inputs()[i]).name), " has ",
+                              quote(parts.name), " = ", given[axis], ", outside its range of ",
+                              parts.range.lowest, "..", parts.range.highest);
         bindings.emplace(parts.name, given[axis]);
+      }
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value &wanted = graph.value(graph.inputs()[i]);
@@ -39,7 +76,13 @@ Result<DimBindings> matchInputs(const Graph &graph, std::span<const Tensor> inpu
 }
 
 Runner::Runner(Graph graph, std::shared_ptr<const Backend> backend, CompileOptions options)
-    : graph_(std::move(graph)), backend_(std::move(backend)), options_(std::move(options)) {}
+    : graph_(std::move(graph)), backend_(std::move(backend)), options_(std::move(options)) {
+  for (ValueId input : graph_.inputs())
+    for (const Dim &dim : graph_.type(input).shape())
+      if (Dim::Parts parts = dim.parts();
+          parts.form == Dim::Form::Symbol && parts.range.highest != DimRange::unbounded)
+        declared_[parts.name] = parts.range;
+}
 
 Result<Runner> Runner::create(Graph graph, RunOptions options) {
   if (options.compile.threads < 0 || options.compile.threads > limits::maxThreads)
@@ -48,40 +91,81 @@ Result<Runner> Runner::create(Graph graph, RunOptions options) {
     QC_TRY(graph.verify());
     Runner runner(std::move(graph), QC_TRY(findBackend(options.backend)), options.compile);
     if (runner.graph_.freeDims().empty())
-      QC_TRY(runner.specialize({}));
+      QC_TRY(runner.compileFor({}));
+    else if (runner.graph_.freeDims().size() == runner.declared_.size())
+      runner.canServeRanges_ = static_cast<bool>(runner.compileFor(runner.declared_));
     return runner;
   });
 }
 
-Result<const Runner::Specialization *> Runner::specialize(const DimBindings &bindings) {
-  auto found = std::ranges::find(recent_, bindings, &Specialization::bindings);
+Result<const Runner::Specialization *> Runner::compileFor(const DimRanges &ranges) {
+  StandardFloats floats;
+Graph bound = ranges.empty() ? graph_ : QC_TRY(boundDims(graph_, ranges));
+  Types outputTypes;
+  for (const Output &output : bound.outputs())
+    outputTypes.push_back(bound.type(output.value));
+  // What the new ranges include is of no more use.
+  recent_.remove_if([&](const Specialization &old) {
+    return std::ranges::all_of(old.ranges, [&](const auto &entry) {
+      return covers(ranges.at(entry.first), entry.second.lowest) &&
+             covers(ranges.at(entry.first), entry.second.highest);
+    });
+  });
+  if (recent_.size() == maxSpecializations)
+    recent_.pop_back();
+  std::shared_ptr<Executable> executable = QC_TRY(backend_->compile(bound, options_));
+  recent_.push_front({ranges, std::move(outputTypes), std::move(executable)});
+  return &recent_.front();
+}
+
+/// A dimension that has varied gets twice the room that it has needed, so compiles grow rare.
+DimRanges Runner::rangesAround(const DimBindings &sizes) {
+  constexpr int64_t leastRoom = 32;
+  DimRanges ranges = declared_;
+  for (const auto &[name, size] : sizes) {
+    DimRange &seen = seen_.try_emplace(name, size, size).first->second;
+    seen = {std::min(seen.lowest, size), std::max(seen.highest, size)};
+    DimRange roomy{std::min<int64_t>(seen.lowest, 1), std::max(2 * seen.highest, leastRoom)};
+    ranges.emplace(name, seen.lowest == seen.highest ? seen : roomy);
+  }
+  return ranges;
+}
+
+Result<const Runner::Specialization *> Runner::specializationFor(const DimBindings &sizes) {
+  auto found = std::ranges::find_if(recent_, [&](const Specialization &compiled) {
+    return std::ranges::all_of(sizes, [&](const auto &size) {
+      return covers(compiled.ranges.at(size.first), size.second);
+    });
+  });
   if (found != recent_.end()) {
     recent_.splice(recent_.begin(), recent_, found);
     return &recent_.front();
   }
-  Graph bound = bindings.empty() ? graph_ : QC_TRY(bindDims(graph_, bindings));
-  Types outputTypes;
-  for (const Output &output : bound.outputs())
-    outputTypes.push_back(bound.type(output.value));
-  if (recent_.size() == maxSpecializations)
-    recent_.pop_back();
-  std::shared_ptr<Executable> executable = QC_TRY(backend_->compile(bound, options_));
-  recent_.push_front({bindings, std::move(outputTypes), std::move(executable)});
-  return &recent_.front();
+  if (DimRanges ranges = rangesAround(sizes); canServeRanges_ && ranges != exactly(sizes)) {
+    if (Result<const Specialization *> general = compileFor(ranges))
+      return general;
+    canServeRanges_ = false;
+  }
+  return compileFor(exactly(sizes));
 }
 
 Result<std::vector<Tensor>> Runner::run(std::span<const Tensor> inputs, const Observer &observer) {
   return guardMemory([&]() -> Result<std::vector<Tensor>> {
-    const Specialization *compiled = QC_TRY(specialize(QC_TRY(matchInputs(graph_, inputs))));
-    std::vector<const void *> inputData;
-    for (const Tensor &input : inputs)
-      inputData.push_back(input.bytes().data());
-    std::vector<Tensor> outputs;
-    std::vector<void *> outputData;
-    for (const Type &type : compiled->outputTypes)
-      outputData.push_back(outputs.emplace_back(type).mutableBytes().data());
-    QC_TRY(compiled->executable->run(inputData, outputData, observer));
-    return outputs;
+    DimBindings sizes = QC_TRY(matchInputs(graph_, inputs));
+    const Specialization *compiled = QC_TRY(specializationFor(sizes));
+    bool hasObserved = false;
+    Observer noting = [&](size_t position, const TensorView &view) {
+      hasObserved = true;
+      observer(position, view);
+    };
+    auto outputs = execute(*compiled->executable, compiled->outputTypes, inputs, sizes,
+                           observer ? noting : observer);
+    if (outputs || hasObserved || compiled->ranges == exactly(sizes))
+      return outputs;
+    // Code for a range takes unlike free dimensions to be equal, where one of them may be a 1 that
+    // broadcasts. Code for these very sizes either serves or says what is wrong with them.
+    compiled = QC_TRY(compileFor(exactly(sizes)));
+    return execute(*compiled->executable, compiled->outputTypes, inputs, sizes, observer);
   });
 }
 

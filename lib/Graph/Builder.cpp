@@ -27,16 +27,16 @@ ValueId Builder::input(const std::string &name, Shape shape, ElemKind kind) {
 }
 
 ValueId Builder::input(const std::string &name, Type type) {
-  return keep(graph_.addInput(name, std::move(type)));
+  return keep(graph().addInput(name, std::move(type)));
 }
 
 ValueId Builder::constant(Tensor tensor, const std::string &name) {
-  return graph_.addConstant(name, std::move(tensor));
+  return graph().addConstant(name, std::move(tensor));
 }
 
 void Builder::output(const std::string &name, ValueId value) {
-  if (Status added = graph_.addOutput(name, value); !added)
-    keep(added.error());
+  if (Status added = graph().addOutput(name, value); !added)
+    fail(added.error());
 }
 
 ValueId Builder::op(std::string name, ValueIds operands, Attributes attributes) {
@@ -48,7 +48,7 @@ ValueId Builder::node(NodeSpec spec) {
     spec.resultNames = {*std::exchange(nextName_, {})};
   if (nextQuantization_)
     spec.quantization = std::exchange(nextQuantization_, {});
-  return keep(graph_.addNode(std::move(spec)));
+  return keep(graph().addNode(std::move(spec)));
 }
 
 Builder &Builder::named(std::string name) {
@@ -106,16 +106,23 @@ ValueId Builder::rescale(ValueId x, Quantization quantization) {
   return quantized(std::move(quantization)).op("Rescale", {x});
 }
 
-Type Builder::type(ValueId value) const {
-  return indexOf(value) < graph_.values().size() ? graph_.type(value) : Type();
+Type Builder::type(ValueId value) const { return has(value) ? graph().type(value) : Type(); }
+
+const Tensor *Builder::constantOf(ValueId value) const {
+  return has(value) ? graph().constant(value) : nullptr;
+}
+
+ValueId Builder::result(ValueId first, size_t position) const {
+  const Node *node = has(first) ? graph().producer(first) : nullptr;
+  return node && position < node->results.size() ? node->results[position] : ValueId{-1};
 }
 
 Result<Graph> Builder::finish() {
   Builder finished = std::exchange(*this, {});
   if (finished.firstError_)
     return *finished.firstError_;
-  QC_TRY(finished.graph_.verify());
-  return std::move(finished.graph_);
+  QC_TRY(finished.own_.verify());
+  return std::move(finished.own_);
 }
 
 } // namespace qc

@@ -1,5 +1,7 @@
 qc_library(Graph
-  SOURCES Builder.cpp Graph.cpp Lowering.cpp NodeLowering.cpp Printer.cpp Rewriter.cpp
+  SOURCES Builder.cpp Graph.cpp GraphLowering.cpp Lowering.cpp NodeLowering.cpp Printer.cpp
+          ProgramWriter.cpp Rewriter.cpp States.cpp
+          Ops/Control.cpp
           Ops/Convolution.cpp Ops/Elementwise.cpp Ops/Matrix.cpp Ops/Movement.cpp
           Ops/Normalization.cpp Ops/Ops.cpp Ops/Pool.cpp Ops/ProductLowering.cpp Ops/Reduction.cpp
           Ops/Resize.cpp Ops/WindowGeometry.cpp

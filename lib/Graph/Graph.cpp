@@ -1,12 +1,15 @@
 #include "qc/Graph/Graph.h"
 
+#include "qc/Graph/Builder.h"
+
 namespace qc {
 namespace {
 
 std::string describeNode(const std::string &op, const std::string &name,
                          const std::string &resultName) {
   const std::string &shown = name.empty() ? resultName : name;
-  return shown.empty() ? op : concat(op, " ", quote(shown));
+  std::string kind = findOp(op) ? op : quote(op);
+ return shown.empty() ? kind : concat(kind, " ", quote(shown));
 }
 
 Status completeAttributes(const OpDef &op, Attributes &attributes) {
@@ -69,27 +72,50 @@ Result<Types> Graph::checkNode(NodeSpec &spec) const {
     return invalidInput("it cannot take ", spec.operands.size(), " operands");
   QC_TRY(completeAttributes(*op, spec.attributes));
 
-  NodeSignature signature{.attributes = spec.attributes};
+  NodeSignature signature{.attributes = spec.attributes, .bodies = spec.bodies};
   bool readsCodes = false;
+  bool readsHalves = false;
   for (ValueId operand : spec.operands) {
     if (indexOf(operand) >= values_.size())
       return invalidInput("an operand is not a value of this graph");
     if (constant(operand))
       QC_TRY(type(operand).verify().within(quote(value(operand).name)));
-    signature.operands.push_back(type(operand).real());
+    bool isHalf = type(operand).kind() == ElemKind::Float16 && spec.bodies.empty();
+    signature.operands.push_back(isHalf ? Type(ElemKind::Float32, type(operand).shape())
+                                        : type(operand).real());
+    readsHalves |= isHalf;
     signature.constants.push_back(constant(operand));
     readsCodes |= type(operand).isQuantized();
   }
   QC_TRY(checkQuantRule(*op, readsCodes, spec.quantization.has_value()));
 
-  Types results = QC_TRY(op->infer(signature));
+  Types results = QC_TRY(op->expand ? inferByExpanding(*op, spec) : op->infer(signature));
   if (spec.quantization) {
     if (results[0].kind() != ElemKind::Float32)
       return invalidInput("a result of kind ", results[0].kind(), " cannot be quantized");
+    if (spec.quantization->isFourBit)
+      return unsupported("only constants can have 4-bit codes");
     results[0] = Type(*spec.quantization, results[0].shape());
   }
+  for (Type &result : results)
+    if (readsHalves && result.kind() == ElemKind::Float32 && op->name != "Cast")
+      result = Type(ElemKind::Float16, result.shape());
   for (const Type &result : results)
     QC_TRY(result.verify());
+  return results;
+}
+
+Result<Types> Graph::inferByExpanding(const OpDef &op, const NodeSpec &spec) const {
+  Builder builder;
+  ValueIds operands;
+  for (ValueId operand : spec.operands)
+    operands.push_back(constant(operand)
+                           ? builder.constant(*constant(operand))
+                           : builder.input(concat("operand", operands.size()), type(operand)));
+  Types results;
+  for (ValueId result : op.expand(builder, operands, spec.attributes))
+    results.push_back(builder.type(result).real());
+  QC_TRY(builder.status());
   return results;
 }
 
@@ -98,7 +124,9 @@ Result<ValueId> Graph::addNode(NodeSpec spec) {
   spec.resultNames.resize(types ? types->size() : 1);
   if (!types)
     return types.error().within(describeNode(spec.op, spec.name, spec.resultNames[0]));
-  Node node{findOp(spec.op), spec.name, std::move(spec.operands), {}, std::move(spec.attributes)};
+  Node node{
+      findOp(spec.op),       spec.name, std::move(spec.operands), {}, std::move(spec.attributes),
+      std::move(spec.bodies)};
   for (size_t i = 0; i < types->size(); ++i) {
     const std::string &wanted = spec.resultNames[i];
     node.results.push_back(addValue(wanted.empty() ? concat(spec.op, "_", values_.size()) : wanted,
@@ -132,6 +160,7 @@ std::optional<ValueId> Graph::findValue(const std::string &valueName) const {
 
 NodeSpec Graph::specOf(const Node &node) const {
   NodeSpec spec{node.op->name, node.operands, node.attributes, node.name};
+  spec.bodies = node.bodies;
   for (ValueId result : node.results)
     spec.resultNames.push_back(value(result).name);
   if (type(node.result()).isQuantized())
@@ -152,13 +181,19 @@ std::set<std::string> Graph::freeDims() const {
 }
 
 bool Graph::hasQuantizedValues() const {
-  return std::ranges::any_of(values_, [](const Value &value) { return value.type.isQuantized(); });
+  return std::ranges::any_of(values_,
+                             [](const Value &value) { return value.type.isQuantized(); }) ||
+         std::ranges::any_of(nodes_, [](const Node &node) {
+           return std::ranges::any_of(node.bodies, &Graph::hasQuantizedValues);
+         });
 }
 
-Status Graph::verify() const {
+Status Graph::verify() const { return verifyWithin(freeDims()); }
+
+Status Graph::verifyWithin(std::set<std::string> knownSizes) const {
   if (outputs_.empty())
     return invalidInput("the graph has no outputs");
-  std::set<std::string> known = freeDims();
+
   for (const Node &node : nodes_) {
     NodeSpec spec = specOf(node);
     QC_TRY(checkNode(spec).within(describe(node)));
@@ -168,8 +203,13 @@ Status Graph::verify() const {
         for (const Dim &dim : *shape)
           dim.collectSymbols(used);
     for (const std::string &symbol : used)
-      if (!known.contains(symbol))
+      if (!knownSizes.contains(symbol))
         return invalidInput(describe(node), ": no input has the dimension ", quote(symbol));
+    for (const std::shared_ptr<const Graph> &body : node.bodies)
+      QC_TRY(body->verifyWithin(knownSizes).within(describe(node)));
+    for (ValueId result : node.results)
+      for (const Dim &dim : type(result).shape())
+        dim.collectSymbols(knownSizes);
   }
   for (const Output &output : outputs_)
     QC_TRY(type(output.value).verify().within(concat("output ", quote(output.name))));

@@ -1,105 +1,194 @@
-#include "qc/Graph/Lowering.h"
-
-#include "NodeLowering.h"
+// The edges of a program: its named sizes, its inputs and outputs, and the state between its runs.
+#include "GraphLowering.h"
+#include "qc/Graph/Rewriter.h"
 #include "qc/Kernel/Math.h"
+#include "qc/Support/StandardFloats.h"
 
 namespace qc {
 namespace {
 
-class GraphLowering {
+/// An output that feeds an input of the next run.
+struct State {
+  ValueId input;
+  ValueId output;
+  std::optional<Stored> kept; ///< None for a cache, which the graph itself adds to.
+};
+
+/// The Concat that makes `state.output` by appending to `state.input`, if nothing else reads that.
+/// Quantizing what was dequantized gives the same codes, so such a cache can stay quantized.
+const Node *findAppend(const Graph &graph, const Uses &uses, const State &state) {
+  const Node *last = graph.producer(state.output);
+  const Node *append = last && last->is("Dequantize") ? graph.producer(last->operands[0]) : last;
+  if (!append || !append->is("Concat"))
+    return nullptr;
+  const Node *reader = uses.soleReader(state.input);
+  if (reader && reader->is("Quantize") && reader->result() == append->operands[0]) {
+    const Type &old = graph.type(reader->result());
+    bool isSameGrid = graph.type(append->result()).withShape(old.shape()) == old;
+    return isSameGrid && uses.soleReader(reader->result()) ? append : nullptr;
+  }
+  return reader == append && append->operands[0] == state.input ? append : nullptr;
+}
+
+class Edges {
 public:
-  GraphLowering(const Graph &graph, const LoweringOptions &options)
-      : graph_(graph), options_(options), stored_(graph.values().size()) {
-    program_.allowsFusedMultiplyAdd = !graph.hasQuantizedValues();
+  Edges(const Graph &graph, const LoweringOptions &options)
+      : graph_(graph), lowering_(options), places_(graph.values().size()) {
+    program().allowsFusedMultiplyAdd = !options.isReproducible && !graph.hasQuantizedValues();
   }
 
-  Result<Program> run() {
+  Result<Program> run(const std::vector<StatePair> &pairs) {
+    QC_TRY(findStates(pairs));
+    QC_TRY(declareSizes());
+    openStates();
     for (ValueId input : graph_.inputs())
-      addInput(input);
-    for (const Node &node : graph_.nodes()) {
-      std::vector<Stored> operands;
-      for (ValueId operand : node.operands)
-        operands.push_back(storedOf(operand));
-      NodeLowering lowering(program_, node, std::move(operands), addTemporary(node.result()));
-      if (graph_.type(node.result()).elementCount() > 0)
-        node.op->lower(lowering);
-    }
+      if (std::ranges::count(states_, input, &State::input) == 0)
+        addInput(input);
+    lowering_.lowerNodes(graph_, places_);
     for (const Output &output : graph_.outputs())
-      addOutput(output);
-    for (const std::string &name : options_.observed) {
-      std::optional<ValueId> id = graph_.findValue(name);
-      if (!id || graph_.constant(*id) || graph_.type(*id).kind() != ElemKind::Float32)
-        return invalidInput(quote(name),
-                            " is not a float32 input or result, so it cannot be observed");
-      program_.observed.push_back(storedOf(*id).buffer);
-    }
-    return std::move(program_);
+      if (std::ranges::count(pairs, output.name, &StatePair::output) == 0)
+        addOutput(output);
+    closeStates();
+    return lowering_.finish();
   }
 
 private:
-  Type storedType(const Type &type) const {
-    if (!options_.prefersUnsignedCodes || !type.isQuantized() || type.kind() != ElemKind::Int8)
-      return type;
-    Quantization shifted = type.quantization();
-    shifted.storage = ElemKind::UInt8;
-    for (int32_t &offset : shifted.offsets)
-      offset -= lowestOf(ElemKind::Int8);
-    return {shifted, type.shape()};
+  Program &program() { return lowering_.program(); }
+  Stored placeOf(ValueId id) { return lowering_.placeOf(graph_, places_, id); }
+
+  Status findStates(const std::vector<StatePair> &pairs) {
+    for (const StateLink &link : QC_TRY(linkStates(graph_, pairs))) {
+      State state{graph_.inputs()[link.input], graph_.outputs()[link.output].value};
+      for (int axis : link.growingAxes)
+        growing_.emplace(graph_.type(state.input).dim(axis).parts().name,
+                         graph_.type(state.output).dim(axis));
+      states_.push_back(state);
+    }
+    return {};
   }
 
-  Stored addBuffer(const std::string &name, BufferRole role, const Type &type) {
-    return {program_.addBuffer(name, role, type.kind(), type.extents()), type};
+  Status declareSizes() {
+    Shape grown;
+    for (ValueId input : graph_.inputs())
+      for (const Dim &dim : graph_.type(input).shape()) {
+        Dim::Parts parts = dim.parts();
+        if (parts.form != Dim::Form::Symbol)
+          continue;
+        if (parts.range.highest == DimRange::unbounded)
+          return invalidInput("the free dimension ", quote(parts.name), " needs a size or a range");
+        if (growing_.contains(parts.name) && parts.range.lowest != 0)
+          return invalidInput("the range of ", quote(parts.name),
+                              " must start at 0, as a state does");
+        Shape &list = growing_.contains(parts.name) ? grown : program().sizes;
+        if (std::ranges::count(list, dim) == 0)
+          list.push_back(dim);
+      }
+    program().givenSizeCount = program().sizes.size();
+    if (program().sizes.size() + grown.size() != graph_.freeDims().size())
+      return unsupported("each free dimension must be the whole size of some input's axis");
+    grownSymbols_ = grown;
+    std::ranges::copy(grown, std::back_inserter(program().sizes));
+    return {};
   }
 
-  Stored addTemporary(ValueId id) {
-    const Value &value = graph_.value(id);
-    stored_[indexOf(id)] = addBuffer(value.name, BufferRole::Temporary, storedType(value.type));
-    return *stored_[indexOf(id)];
-  }
-
-  Stored storedOf(ValueId id) {
-    std::optional<Stored> &stored = stored_[indexOf(id)];
-    if (!stored)
-      stored = {program_.addConstant(graph_.value(id).name, *graph_.constant(id)), graph_.type(id)};
-    return *stored;
-  }
-
-  void copy(const Stored &from, const Stored &to, bool isOutput) {
-    if (to.type.elementCount() == 0)
+  void openStates() {
+    if (states_.empty())
       return;
-    program_.kernels.push_back(copyKernel(program_, from.buffer, to.buffer, [&](const Expr &value) {
-      return isOutput && isFloat(value.kind()) ? canonicalNaN(value)
-                                               : recode(value, from.type, to.type);
-    }));
+    Uses uses(graph_);
+    for (State &state : states_) {
+      const Value &input = graph_.value(state.input);
+      const Node *append = findAppend(graph_, uses, state);
+      if (!append) {
+        state.kept = lowering_.allocate(input.name, BufferRole::State, input.type);
+        places_[indexOf(state.input)] = state.kept;
+        continue;
+      }
+      // The old part is where the result starts, so Concat has only the new part to write.
+      Stored cache =
+          lowering_.allocate(input.name, BufferRole::Cache, graph_.type(append->result()));
+      places_[indexOf(append->result())] = cache;
+      places_[indexOf(append->operands[0])] = {cache.buffer,
+                                               cache.type.withShape(input.type.shape())};
+    }
+    Dim hasStarted = lowering_.newSize({0, 1});
+    lowering_.branch(equal(hasStarted, 0), [&] {
+      for (const State &state : states_)
+        if (state.kept)
+          clear(*state.kept);
+      lowering_.setSize(hasStarted, Expr::index(1));
+    });
+    // Checking before the run leaves the state as it was.
+    for (const Dim &symbol : grownSymbols_)
+      lowering_.require(
+          lessEqual(growing_.at(symbol.parts().name), symbol.bounds().highest),
+          concat("the state would outgrow the range of ", quote(symbol.parts().name)));
+  }
+
+  /// Fills all the room that the buffer has, since its free dimensions may still change.
+  void clear(const Stored &state) {
+    Shape room = shapeOf(capacityOf(state.type.shape()));
+    int32_t zero = state.type.isQuantized() ? state.type.quantization().offsets[0] : 0;
+    Expr value = Expr::number(program().buffer(state.buffer).kind, zero);
+    lowering_.add({.extents = room, .stores = {{state.buffer, axesOver(room), value}}});
+  }
+
+  void closeStates() {
+    // One state's next value may be another's present one, so all are read before any is written.
+    std::vector<std::pair<Stored, Stored>> updates;
+    for (const State &state : states_)
+      if (state.kept) {
+        Stored next =
+            lowering_.allocate("next state", BufferRole::Temporary, graph_.type(state.output));
+        lowering_.copy(placeOf(state.output), next);
+        updates.emplace_back(next, *state.kept);
+      }
+    for (const auto &[next, kept] : updates)
+      lowering_.copy(next, kept);
+    Shape lengths;
+    for (const Dim &symbol : grownSymbols_) {
+      lengths.push_back(lowering_.newSize(symbol.bounds()));
+      lowering_.setSize(lengths.back(), Expr::size(growing_.at(symbol.parts().name)));
+    }
+    for (size_t i = 0; i < lengths.size(); ++i)
+      lowering_.setSize(grownSymbols_[i], Expr::size(lengths[i]));
+  }
+
+  Stored addPort(const std::string &name, BufferRole role, const Type &type) {
+    BufferId buffer = program().addBuffer(name, role, type.kind(), type.shape());
+    (role == BufferRole::Input ? program().inputs : program().outputs).push_back(buffer);
+    return {buffer, type};
   }
 
   // The caller's buffers are reached through copies, which leaves the kernels between them free to
   // choose storage. Fusion removes the copies that nothing needs.
   void addInput(ValueId id) {
-    Stored given = addBuffer(graph_.value(id).name, BufferRole::Input, graph_.type(id));
-    program_.inputs.push_back(given.buffer);
-    copy(given, addTemporary(id), false);
+    lowering_.copy(addPort(graph_.value(id).name, BufferRole::Input, graph_.type(id)), placeOf(id));
   }
 
   void addOutput(const Output &output) {
-    Stored wanted = addBuffer(output.name, BufferRole::Output, graph_.type(output.value));
-    program_.outputs.push_back(wanted.buffer);
-    copy(storedOf(output.value), wanted, true);
+    Stored from = placeOf(output.value);
+    Stored to = addPort(output.name, BufferRole::Output, graph_.type(output.value));
+    lowering_.add(copyKernel(program(), from.buffer, to.buffer, [&](const Expr &value) {
+      return isFloat(value.kind()) ? canonicalNaN(value) : recode(value, from.type, to.type);
+    }));
   }
 
   const Graph &graph_;
-  const LoweringOptions &options_;
-  Program program_;
-  std::vector<std::optional<Stored>> stored_;
+  GraphLowering lowering_;
+  GraphLowering::Places places_;
+  std::vector<State> states_;
+  /// For each size that grows with a state, its value after a run.
+  DimSubstitutions growing_;
+  Shape grownSymbols_;
 };
 
 } // namespace
 
 Result<Program> lower(const Graph &graph, const LoweringOptions &options) {
-  if (std::set<std::string> free = graph.freeDims(); !free.empty())
-    return invalidInput("the free dimension ", quote(*free.begin()), " needs a size");
-  QC_TRY(graph.verify());
-  return GraphLowering(graph, options).run();
+  StandardFloats floats;
+QC_TRY(graph.verify());
+  Graph plain = QC_TRY(expandComposites(graph));
+  return Edges(plain, options).run(options.states);
 }
 
 } // namespace qc

@@ -1,5 +1,6 @@
 #include "NodeLowering.h"
 
+#include "qc/Kernel/Math.h"
 #include "qc/Kernel/QuantizedMath.h"
 #include "qc/Support/Arithmetic.h"
 #include "qc/Tensor/Codes.h"
@@ -11,7 +12,7 @@ namespace {
 
 /// Whether recode() maps every code of one type to a code of the other.
 bool hasSameGrid(const Type &a, const Type &b) {
-  if (!a.isQuantized() || a.quantization().axis)
+  if (!a.isQuantized() || a.quantization().axis || a.quantization().isFourBit)
     return false;
   return a.quantization().scales == b.quantization().scales &&
          sizeOf(a.kind()) == sizeOf(b.kind()) &&
@@ -21,66 +22,84 @@ bool hasSameGrid(const Type &a, const Type &b) {
 
 } // namespace
 
-Expr recode(const Expr &code, const Type &from, const Type &to) {
-  if (from.kind() == to.kind())
-    return code;
-  return cast(to.kind(),
-              cast(ElemKind::Int32, code) + (lowestOf(to.kind()) - lowestOf(from.kind())));
-}
-
-NodeLowering::NodeLowering(Program &program, const Node &node, std::vector<Stored> operands,
-                           Stored result)
-    : program_(program), node_(node), operands_(std::move(operands)), result_(std::move(result)),
-      passesCodes_(canPassCodes()) {}
+NodeLowering::NodeLowering(GraphLowering &graph, const Node &node, std::string description,
+                           std::vector<Stored> operands, std::vector<Stored> results)
+    : graph_(graph), node_(node), description_(std::move(description)),
+      operands_(std::move(operands)), results_(std::move(results)), passesCodes_(canPassCodes()) {}
 
 bool NodeLowering::canPassCodes() const {
-  if (node_.op->rule != QuantRule::PassesThrough || !hasSameGrid(result_.type, result_.type))
+  if (node_.op->rule != QuantRule::PassesThrough || !hasSameGrid(result().type, result().type))
     return false;
   return std::ranges::all_of(operands_, [&](const Stored &operand) {
-    return !isFloat(operand.type.real().kind()) || hasSameGrid(operand.type, result_.type);
+    return !isFloat(operand.type.real().kind()) || hasSameGrid(operand.type, result().type);
   });
 }
 
-NodeLowering::Parameters NodeLowering::parametersAt(const Quantization &quantization,
-                                                    const Exprs &index) {
-  Expr pair = quantization.axis ? index[*quantization.axis] / quantization.blockSize : Expr();
+int64_t NodeLowering::fixed(const Dim &dim) {
+  if (dim.isConstant())
+    return dim.value();
+  graph_.fail(
+      unsupported(description_, " needs one size for ", quote(concat(dim)), ", not a range"));
+  return std::clamp<int64_t>(dim.bounds().lowest, 1, INT16_MAX);
+}
+
+NodeLowering::Parameters NodeLowering::parametersAt(const Type &type, const Exprs &index) {
+  const Quantization &quantization = type.quantization();
+  Shape pairs = quantization.pairShape(type.shape());
+  Exprs block = index;
+  if (quantization.axis)
+    block[*quantization.axis] = index[*quantization.axis] / quantization.blockSize;
+  Expr pair = flattenIndex(broadcastIndex(block, pairs), pairs);
   std::vector<int64_t> offsets(quantization.offsets.begin(), quantization.offsets.end());
   return {lookUp(quantization.scales, pair), cast(ElemKind::Int32, lookUp(offsets, pair))};
 }
 
 Expr NodeLowering::read(size_t position, const Exprs &index) {
   const Stored &from = operands_[position];
-  Expr stored = program_.load(from.buffer, index);
+  Expr stored = program().load(from.buffer, index);
+  if (from.type.kind() == ElemKind::Float16)
+    return fromHalfBits(stored);
   if (!from.type.isQuantized())
     return stored;
   if (passesCodes_)
-    return recode(stored, from.type, result_.type);
-  auto [scale, offset] = parametersAt(from.type.quantization(), index);
+    return recode(stored, from.type, result().type);
+  auto [scale, offset] = parametersAt(from.type, index);
   return dequantize(stored, scale, offset);
 }
 
 Expr NodeLowering::readOr(size_t position, const Exprs &index, const Expr &outside) {
-  Extents bounds = extents(position);
-  return select(isInside(index, bounds), read(position, clampInside(index, bounds)), outside);
+  return select(isInside(index, shape(position)),
+                read(position, clampInside(index, shape(position))), outside);
+}
+
+Exprs NodeLowering::broadcast(const Exprs &index, const Shape &target, const Shape &shape) {
+  for (size_t dim = 1; dim <= shape.size(); ++dim)
+    if (const Dim &own = shape[shape.size() - dim]; own != 1)
+      requireEqual(own, target[target.size() - dim]);
+  return broadcastIndex(index, shape);
 }
 
 ElemKind NodeLowering::workingKind() const {
-  return passesCodes_ ? result_.type.kind() : operands_[0].type.real().kind();
+  ElemKind kind = passesCodes_ ? result().type.kind() : operands_[0].type.real().kind();
+  return kind == ElemKind::Float16 ? ElemKind::Float32 : kind;
 }
 
 Expr NodeLowering::literal(float real) const {
   if (!passesCodes_)
     return cast(workingKind(), Expr::number(ElemKind::Float32, real));
-  const Quantization &grid = result_.type.quantization();
+  const Quantization &grid = result().type.quantization();
   return Expr::number(grid.storage,
                       quantizeValue(real, grid.scales[0], grid.offsets[0], grid.storage));
 }
 
-Store NodeLowering::write(const Exprs &index, const Expr &value) {
-  if (passesCodes_ || !result_.type.isQuantized())
-    return {result_.buffer, index, value};
-  auto [scale, offset] = parametersAt(result_.type.quantization(), index);
-  return {result_.buffer, index, quantize(value, scale, offset, result_.type.kind())};
+Store NodeLowering::write(const Exprs &index, const Expr &value, size_t position) {
+  const auto &[buffer, type] = results_[position];
+  if (type.kind() == ElemKind::Float16)
+    return {buffer, index, toHalfBits(value)};
+  if (passesCodes_ || !type.isQuantized())
+    return {buffer, index, value};
+  auto [scale, offset] = parametersAt(type, index);
+  return {buffer, index, quantize(value, scale, offset, type.kind())};
 }
 
 Expr NodeLowering::lookUp(const std::vector<int64_t> &table, const Expr &position) {
@@ -93,7 +112,7 @@ Expr NodeLowering::lookUp(const std::vector<int64_t> &table, const Expr &positio
   if (uneven == table.end())
     return position * Expr::index(step) + Expr::index(table[0]);
   Tensor entries = Tensor::of({std::ssize(table)}, table);
-  return program_.load(program_.addConstant("table", entries), {position});
+  return program().load(program().addConstant("table", entries), {position});
 }
 
 Expr NodeLowering::lookUp(const std::vector<float> &table, const Expr &position) {
@@ -101,45 +120,52 @@ Expr NodeLowering::lookUp(const std::vector<float> &table, const Expr &position)
   if (std::ranges::adjacent_find(table, differs) == table.end())
     return Expr::number(ElemKind::Float32, table.empty() ? 0 : table[0]);
   Tensor entries = Tensor::of({std::ssize(table)}, table);
-  return program_.load(program_.addConstant("table", entries), {position});
+  return program().load(program().addConstant("table", entries), {position});
 }
 
-BufferId NodeLowering::temporary(std::string_view purpose, ElemKind kind, Extents extents) {
-  return program_.addBuffer(concat(program_.buffer(result_.buffer).name, "/", purpose),
-                            BufferRole::Temporary, kind, std::move(extents));
+BufferId NodeLowering::temporary(std::string_view purpose, ElemKind kind, Shape shape,
+                                 BufferRole role) {
+  return program().addBuffer(concat(program().buffer(result().buffer).name, "/", purpose), role,
+                             kind, std::move(shape));
 }
 
-void NodeLowering::fill(const Expr &value) {
-  add({.extents = resultExtents(), .stores = {write(resultAxes(), value)}});
+void NodeLowering::fill(const Expr &value, size_t position) {
+  const Shape &domain = resultShape(position);
+  add({.extents = domain, .stores = {write(axesOver(domain), value, position)}});
 }
 
 void NodeLowering::scatter(size_t position, const Exprs &index) {
-  Extents domain = extents(position);
-  add({.extents = domain, .stores = {write(index, read(position, axesOver(domain)))}});
+  add({.extents = shape(position),
+       .stores = {write(index, read(position, axesOver(shape(position))))}});
 }
 
-void NodeLowering::reduce(Extents extents, Reduction reduction,
+void NodeLowering::reduce(Shape extents, Reduction reduction,
                           const std::function<Store(const Expr &)> &epilogue) {
   ElemKind kind = reduction.term.kind();
   bool selects = reduction.combine == ExprOp::Min || reduction.combine == ExprOp::Max;
   Range range =
       selects ? reduction.term.range().merged(reduction.identity().range()) : Range::full(kind);
-  if (product(reduction.extents) == 0)
+  if (product(capacityOf(reduction.extents)) == 0)
     add({.extents = std::move(extents), .stores = {epilogue(reduction.identity())}});
   else
     add({{}, std::move(extents), std::move(reduction), {epilogue(Expr::accumulator(kind, range))}});
 }
 
-void NodeLowering::add(Kernel kernel) {
-  if (product(kernel.extents) == 0)
-    return;
-  for (const Store &store : kernel.stores) {
-    Buffer &target = program_.buffer(store.buffer);
-    bool isFirstWriter = written_.insert(store.buffer).second;
-    target.range = isFirstWriter ? store.value.range() : target.range.merged(store.value.range());
-    kernel.name = target.name;
+void NodeLowering::require(const Expr &condition, std::string_view fault, const Shape &domain) {
+  Expr holds = condition;
+  if (!domain.empty() && condition != Expr::number(ElemKind::Bool, 1)) {
+    BufferId verdict = temporary("check", ElemKind::Bool, {});
+    reduce({}, {domain, ExprOp::Min, cast(ElemKind::Int32, condition), true},
+           [&](const Expr &least) { return Store{verdict, {}, cast(ElemKind::Bool, least)}; });
+    holds = program().load(verdict, {});
   }
-  program_.kernels.push_back(std::move(kernel));
+  graph_.require(holds, concat(description_, ": ", fault));
+}
+
+void NodeLowering::requireEqual(const Dim &a, const Dim &b) {
+  if (a != b)
+    require(equal(a, b),
+            concat("the sizes ", quote(concat(a)), " and ", quote(concat(b)), " differ"));
 }
 
 } // namespace qc

@@ -59,6 +59,13 @@ std::string toText(const Graph &graph) {
       arguments.push_back(quote(graph.value(operand).name));
     std::ranges::copy(attributeTexts(node), std::back_inserter(arguments));
     text += concat(join(results), " = ", node.op->name, "(", join(arguments), ")\n");
+    for (const std::shared_ptr<const Graph> &body : node.bodies) {
+      std::istringstream lines(toText(*body));
+      text += "{\n";
+      for (std::string line; std::getline(lines, line);)
+        text += concat("  ", line, "\n");
+      text += "}\n";
+    }
   }
   for (const Output &output : graph.outputs())
     text +=

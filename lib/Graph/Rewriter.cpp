@@ -1,5 +1,7 @@
 #include "qc/Graph/Rewriter.h"
 
+#include "qc/Graph/Builder.h"
+
 namespace qc {
 namespace {
 
@@ -15,6 +17,56 @@ std::vector<bool> neededValues(const Graph &graph) {
   for (ValueId input : graph.inputs())
     isNeeded[indexOf(input)] = true;
   return isNeeded;
+}
+
+Result<Graph> substituteDims(const Graph &graph, DimSubstitutions replacements) {
+  auto substituted = [&](Shape shape) {
+    for (Dim &dim : shape)
+      dim = dim.substitute(replacements);
+    return shape;
+  };
+  return Rewriter::run(
+      graph,
+      [&](Rewriter &rewriter, const Node &node) -> Status {
+        NodeSpec spec = rewriter.mappedSpec(node);
+        for (auto &[name, attribute] : spec.attributes)
+          if (auto *shape = std::get_if<Shape>(&attribute))
+            *shape = substituted(*shape);
+        QC_TRY(transformBodies(
+            spec, [&](const Graph &body) { return substituteDims(body, replacements); }));
+        QC_TRY(rewriter.copy(node, std::move(spec)));
+        // The range of a size that depends on data follows from the node's operands.
+        for (ValueId result : node.results)
+          for (const Dim &dim : rewriter.target().type(rewriter.mapped(result)).shape())
+            if (Dim::Parts parts = dim.parts(); parts.form == Dim::Form::Symbol)
+              replacements.emplace(parts.name, dim);
+        return {};
+      },
+      [&](Graph &target, const Value &input) {
+        return target.addInput(input.name, input.type.withShape(substituted(input.type.shape())));
+      });
+}
+
+/// The node that computes each result is added once more, under the result's own name and type.
+Status expandNode(Rewriter &rewriter, const Node &node) {
+  NodeSpec spec = rewriter.mappedSpec(node);
+  Graph &target = rewriter.target();
+  size_t firstNode = target.nodes().size();
+  Builder builder(target);
+  ValueIds results = node.op->expand(builder, spec.operands, spec.attributes);
+  QC_TRY(builder.status().within(rewriter.source().describe(node)));
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Node *last = target.producer(results[i]);
+    bool isOwn = last && target.value(results[i]).producer >= firstNode &&
+                 last->results.size() == 1 && last->op->rule != QuantRule::Never &&
+                 last->op->rule != QuantRule::Converts && !target.type(results[i]).isQuantized();
+    NodeSpec renamed = isOwn ? target.specOf(*last) : NodeSpec{"Identity", {results[i]}};
+    renamed.name = i == 0 ? spec.name : "";
+    renamed.resultNames = {spec.resultNames[i]};
+    renamed.quantization = i == 0 ? spec.quantization : std::nullopt;
+    rewriter.replace(node.results[i], QC_TRY(target.addNode(std::move(renamed))));
+  }
+  return {};
 }
 
 } // namespace
@@ -76,19 +128,46 @@ Status Rewriter::copy(const Node &node, NodeSpec spec) {
 }
 
 Result<Graph> bindDims(const Graph &graph, const DimBindings &bindings) {
-  return Rewriter::run(
-      graph,
-      [&](Rewriter &rewriter, const Node &node) {
-        NodeSpec spec = rewriter.mappedSpec(node);
-        for (auto &[name, attribute] : spec.attributes)
-          if (auto *shape = std::get_if<Shape>(&attribute))
-            *shape = bindShape(*shape, bindings);
-        return rewriter.copy(node, std::move(spec));
-      },
-      [&](Graph &target, const Value &input) {
-        return target.addInput(input.name,
-                               input.type.withShape(bindShape(input.type.shape(), bindings)));
-      });
+  return substituteDims(graph, {bindings.begin(), bindings.end()});
+}
+
+Result<Graph> boundDims(const Graph &graph, const DimRanges &ranges) {
+  DimSubstitutions replacements;
+  for (const auto &[name, range] : ranges) {
+    if (range.lowest < 0 || range.lowest > range.highest)
+      return invalidInput("dimension ", quote(name), " cannot range from ", range.lowest, " to ",
+                          range.highest);
+    replacements[name] =
+        range.lowest == range.highest ? Dim(range.lowest) : Dim::symbol(name, range);
+  }
+  return substituteDims(graph, std::move(replacements));
+}
+
+Result<Graph> expandComposites(const Graph &graph,
+                               const std::function<bool(const Node &)> &shouldExpand) {
+  auto isPicked = [&](const Node &node) {
+    return node.op->expand && (!shouldExpand || shouldExpand(node));
+  };
+  if (std::ranges::none_of(
+          graph.nodes(), [&](const Node &node) { return isPicked(node) || !node.bodies.empty(); }))
+    return graph;
+  Graph expanded = QC_TRY(Rewriter::run(graph, [&](Rewriter &rewriter, const Node &node) -> Status {
+    if (isPicked(node))
+      return expandNode(rewriter, node);
+    NodeSpec spec = rewriter.mappedSpec(node);
+    QC_TRY(transformBodies(
+        spec, [&](const Graph &body) { return expandComposites(body, shouldExpand); }));
+    return rewriter.copy(node, std::move(spec));
+  }));
+  return std::ranges::any_of(expanded.nodes(), isPicked) ? expandComposites(expanded, shouldExpand)
+                                                         : expanded;
+}
+
+Status transformBodies(NodeSpec &spec,
+                       const std::function<Result<Graph>(const Graph &)> &transform) {
+  for (std::shared_ptr<const Graph> &body : spec.bodies)
+    body = std::make_shared<const Graph>(QC_TRY(transform(*body)));
+  return {};
 }
 
 } // namespace qc

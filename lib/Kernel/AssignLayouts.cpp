@@ -14,25 +14,10 @@ std::optional<int> dimAlong(const Exprs &index, std::optional<int> axis) {
   return std::nullopt;
 }
 
-/// What contractions need of the buffer that they read.
+/// What contractions need of a buffer that they read.
 struct Demand {
   std::optional<int> innermost;
   Border border;
-
-  Demand(const Program &program, const Kernel &kernel) {
-    const auto &contraction = std::get<Contraction>(kernel.form);
-    const Contraction::Operand &input = contraction.input;
-    innermost = dimAlong(input.index, kernel.rank() + std::ssize(contraction.extents) - 1);
-    if (!innermost)
-      innermost = dimAlong(input.index, ContractionAxes(kernel).channel());
-    const Extents &extents = program.buffer(input.buffer).extents;
-    for (size_t dim = 0; dim < extents.size(); ++dim) {
-      const Range &reach = input.index[dim].range();
-      border.before.push_back(std::max<int64_t>(0, -reach.lowest));
-      border.after.push_back(std::max<int64_t>(0, reach.highest + 1 - extents[dim]));
-    }
-    border.fill = static_cast<uint8_t>(input.offset);
-  }
 
   bool absorb(const Demand &other) {
     if (innermost != other.innermost || border.fill != other.border.fill)
@@ -45,23 +30,44 @@ struct Demand {
   }
 };
 
-/// Gives a contraction a copy of its input where it cannot have its way with the buffer itself.
+Demand inputDemand(const Kernel &kernel) {
+  const auto &contraction = std::get<Contraction>(kernel.form);
+  const Exprs &index = contraction.input.index;
+  Demand demand{dimAlong(index, kernel.rank() + std::ssize(contraction.extents) - 1),
+                {{}, contraction.overhang, static_cast<uint8_t>(contraction.input.offset)}};
+  if (!demand.innermost)
+    demand.innermost = dimAlong(index, ContractionAxes(kernel).channel());
+  for (const Expr &position : index)
+    demand.border.before.push_back(std::max<int64_t>(0, -position.range().lowest));
+  demand.border.after.resize(index.size());
+  return demand;
+}
+
+Demand weightsDemand(const Kernel &kernel) {
+  const Exprs &index = std::get<Contraction>(kernel.form).weights.index;
+  return {dimAlong(index, ContractionAxes(kernel).column),
+          {Extents(index.size()), Extents(index.size())}};
+}
+
+/// Gives a contraction a copy of an operand where it cannot have its way with the buffer itself.
 std::map<BufferId, Demand> collectDemands(Program &program) {
   std::map<BufferId, Demand> demands;
   std::vector<Kernel> kernels;
+  auto impose = [&](BufferId &id, const Demand &demand) {
+    const Buffer &original = program.buffer(id);
+    if (original.isInArena() && demands.try_emplace(id, demand).first->second.absorb(demand))
+      return;
+    BufferId copy = program.addBuffer(original.name + "/packed", BufferRole::Temporary,
+                                      original.kind, original.shape);
+    kernels.push_back(copyKernel(program, id, copy));
+    demands.emplace(copy, demand);
+    id = copy;
+  };
   for (Kernel &kernel : program.kernels) {
     if (auto *contraction = std::get_if<Contraction>(&kernel.form)) {
-      BufferId &input = contraction->input.buffer;
-      const Buffer &original = program.buffer(input);
-      Demand demand(program, kernel);
-      if (original.role != BufferRole::Temporary ||
-          !demands.try_emplace(input, demand).first->second.absorb(demand)) {
-        BufferId copy = program.addBuffer(original.name + "/packed", BufferRole::Temporary,
-                                          original.kind, original.extents);
-        kernels.push_back(copyKernel(program, input, copy));
-        demands.emplace(copy, demand);
-        input = copy;
-      }
+      impose(contraction->input.buffer, inputDemand(kernel));
+      if (!program.buffer(contraction->weights.buffer).contents)
+        impose(contraction->weights.buffer, weightsDemand(kernel));
     }
     kernels.push_back(std::move(kernel));
   }
@@ -98,7 +104,7 @@ std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kern
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     if (kernel.extents[axis] == 1)
       continue;
-    double lanes = std::min(kernel.extents[axis], typicalLanes);
+    double lanes = std::clamp<int64_t>(kernel.extents[axis].bounds().highest, 1, typicalLanes);
     double cost = 1;
     for (const Store &store : kernel.stores) {
       cost += expressionCost(program, {store.value}, axis, lanes);
@@ -106,7 +112,11 @@ std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kern
         cost += accessCost(program.buffer(store.buffer), store.index, axis, lanes);
     }
     if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
-      cost += expressionCost(program, {reduction->term}, axis, lanes) * product(reduction->extents);
+      cost += expressionCost(program, {reduction->term}, axis, lanes) *
+              product(capacityOf(reduction->extents));
+    // An extent that varies may turn out shorter than a vector.
+    if (!kernel.extents[axis].isConstant())
+      cost *= 1.25;
     if (!best || cost / lanes <= bestCost) {
       best = axis;
       bestCost = cost / lanes;
@@ -119,10 +129,10 @@ void assignLayouts(Program &program) {
   std::vector<bool> isAssigned;
   std::map<BufferId, Demand> demands = collectDemands(program);
   for (const Buffer &buffer : program.buffers)
-    isAssigned.push_back(buffer.role != BufferRole::Temporary);
+    isAssigned.push_back(!buffer.isInArena());
   for (const auto &[id, demand] : demands) {
     Buffer &buffer = program.buffer(id);
-    buffer.layout = Layout::make(buffer.extents, demand.innermost, demand.border);
+    buffer.layout = Layout::fixed(buffer.shape, demand.innermost, demand.border);
     isAssigned[indexOf(id)] = true;
   }
   // Any other temporary follows the kernel that writes it, which follows what it reads.
@@ -133,7 +143,7 @@ void assignLayouts(Program &program) {
     for (const Store &store : kernel.stores) {
       Buffer &buffer = program.buffer(store.buffer);
       if (!isAssigned[indexOf(store.buffer)])
-        buffer.layout = Layout::make(buffer.extents, dimAlong(store.index, axis));
+        buffer.layout = Layout::fixed(buffer.shape, dimAlong(store.index, axis));
       isAssigned[indexOf(store.buffer)] = true;
     }
   }

@@ -42,7 +42,7 @@ public:
       return each(std::equal_to());
     case ExprOp::Cast:
     case ExprOp::Bitcast:
-      return visitKind(kind, [&](auto zero) { changeKind<decltype(zero)>(op); });
+      return visitExprKind(kind, [&](auto zero) { changeKind<decltype(zero)>(op); });
     default:
       if constexpr (std::is_floating_point_v<T>)
         evaluateFloat(op);
@@ -135,8 +135,8 @@ void evaluateLanes(ExprOp op, ElemKind kind, ElemKind operandKind,
       results[i] = operands[operands[0][i].integer != 0 ? 1 : 2][i];
     return;
   }
-  visitKind(operandKind,
-            [&](auto zero) { Lanes<decltype(zero)>(operands, results).evaluate(op, kind); });
+  visitExprKind(operandKind,
+                [&](auto zero) { Lanes<decltype(zero)>(operands, results).evaluate(op, kind); });
 }
 
 } // namespace qc

@@ -17,6 +17,7 @@ struct ExprNode {
   Scalar value;
   Range range;
   Exprs operands;
+  Dim dim;
   int depth = 0;
   uint64_t axes = 0;
   bool usesAccumulator = false;
@@ -40,7 +41,7 @@ struct NodeEqual {
   bool operator()(const ExprNode *a, const ExprNode *b) const {
     return a->op == b->op && a->kind == b->kind &&
            std::bit_cast<uint64_t>(a->value) == std::bit_cast<uint64_t>(b->value) &&
-           a->range == b->range && a->operands == b->operands;
+           a->range == b->range && a->operands == b->operands && a->dim == b->dim;
   }
 };
 
@@ -89,10 +90,10 @@ Expr binary(ExprOp op, const ExprOrNumber &a, const ExprOrNumber &b) {
 
 Expr::Expr() : Expr(index(0)) {}
 
-Expr Expr::intern(ExprOp op, ElemKind kind, Scalar value, Range range, Exprs operands) {
+Expr Expr::intern(ExprOp op, ElemKind kind, Scalar value, Range range, Exprs operands, Dim dim) {
   if (op != ExprOp::Constant && !isFloat(kind) && range.lowest == range.highest)
     return number(kind, range.lowest);
-  ExprNode node{op, kind, value, range, std::move(operands)};
+  ExprNode node{op, kind, value, range, std::move(operands), std::move(dim)};
   node.axes = op == ExprOp::Axis ? uint64_t{1} << value.integer : 0;
   node.usesAccumulator = op == ExprOp::Accumulator;
   for (const Expr &operand : node.operands) {
@@ -113,9 +114,33 @@ Expr Expr::number(ElemKind kind, double value) {
   return constant(kind, {.real = kind == ElemKind::Float32 ? static_cast<float>(value) : value});
 }
 
-Expr Expr::axis(int position, int64_t extent) {
-  Range range{0, static_cast<double>(std::max<int64_t>(extent - 1, 0))};
-  return intern(ExprOp::Axis, ElemKind::Int64, {.integer = position}, range, {});
+Expr Expr::size(const Dim &dim) {
+  if (dim.isConstant())
+    return index(dim.value());
+  Dim::Parts parts = dim.parts();
+  if (parts.form == Dim::Form::Symbol) {
+    Range range{static_cast<double>(parts.range.lowest), static_cast<double>(parts.range.highest)};
+    return intern(ExprOp::Size, ElemKind::Int64, {}, range, {}, dim);
+  }
+  Expr a = size(parts.lhs);
+  Expr b = size(parts.rhs);
+  switch (parts.form) {
+  case Dim::Form::Add:
+    return a + b;
+  case Dim::Form::Mul:
+    return a * b;
+  case Dim::Form::FloorDiv:
+    return select(less(a, 0), a - b + 1, a) / b;
+  case Dim::Form::Min:
+    return minimum(a, b);
+  default:
+    return maximum(a, b);
+  }
+}
+
+Expr Expr::axis(int position, const Dim &extent) {
+  Range range{0, static_cast<double>(std::max<int64_t>(extent.bounds().highest - 1, 0))};
+  return intern(ExprOp::Axis, ElemKind::Int64, {.integer = position}, range, {}, extent);
 }
 
 Expr Expr::accumulator(ElemKind kind, Range range) {
@@ -140,6 +165,7 @@ const Exprs &Expr::operands() const { return node_->operands; }
 const Range &Expr::range() const { return node_->range; }
 int Expr::depth() const { return node_->depth; }
 Scalar Expr::value() const { return node_->value; }
+const Dim &Expr::dim() const { return node_->dim; }
 bool Expr::usesAxis(int position) const { return (node_->axes >> position & 1) != 0; }
 bool Expr::usesAccumulator() const { return node_->usesAccumulator; }
 
@@ -226,12 +252,15 @@ Exprs substituteAxes(std::span<const Expr> roots, std::span<const Expr> values) 
 }
 
 std::ostream &operator<<(std::ostream &out, const Expr &expr) {
-  constexpr std::array names = {"",    "",    "acc", "",       "add",  "sub",     "mul",   "div",
-                                "rem", "min", "max", "and",    "or",   "xor",     "shl",   "shr",
-                                "lt",  "le",  "eq",  "select", "cast", "bitcast", "round", "sqrt"};
+  constexpr std::array names = {"",     "",        "",      "acc", "",    "add", "sub",
+                                "mul",  "div",     "rem",   "min", "max", "and", "or",
+                                "xor",  "shl",     "shr",   "lt",  "le",  "eq",  "select",
+                                "cast", "bitcast", "round", "sqrt"};
   switch (expr.op()) {
   case ExprOp::Constant:
     return isFloat(expr.kind()) ? out << expr.value().real : out << expr.value().integer;
+  case ExprOp::Size:
+    return out << expr.dim();
   case ExprOp::Axis:
     return out << "i" << expr.axisPosition();
   case ExprOp::Load:

@@ -33,6 +33,22 @@ const Store *storeTo(const Kernel &kernel, BufferId buffer) {
 
 bool isMap(const Kernel &kernel) { return std::holds_alternative<Map>(kernel.form); }
 
+bool isRemoved(const Kernel &kernel) {
+  return kernel.stores.empty() && !std::holds_alternative<Control>(kernel.form);
+}
+
+/// Whether work must stay on its side of the kernel. A check need not hold anything back, since
+/// kernels keep their indices in bounds even when it fails.
+bool isBarrier(const Program &program, const Kernel &kernel) {
+  if (const auto *control = std::get_if<Control>(&kernel.form))
+    return control->action != Control::Action::Fail;
+  return std::ranges::any_of(kernel.stores, [&](const Store &store) {
+    return program.buffer(store.buffer).isRewritten();
+  });
+}
+
+int64_t largestPointCount(const Shape &extents) { return product(capacityOf(extents)); }
+
 /// The values of a map's axes at which its one store writes `index`, if that can be worked out: the
 /// store's index must be a rearrangement of the axes.
 std::optional<Exprs> invertStore(const Kernel &map, const Exprs &index) {
@@ -52,11 +68,16 @@ public:
   explicit Fusion(Program &program)
       : program_(program), kernels_(program.kernels), writers_(program.buffers.size()),
         readers_(program.buffers.size()) {
-    for (size_t position = 0; position < kernels_.size(); ++position)
+    size_t block = 0;
+    for (size_t position = 0; position < kernels_.size(); ++position) {
       track(position, true);
+      bool standsAlone = isBarrier(program, kernels_[position]);
+      blocks_.push_back(block + standsAlone);
+      block += standsAlone ? 2 : 0;
+    }
     // An observer counts as a reader that no kernel can absorb.
-    for (BufferId buffer : program.observed)
-      readers_[indexOf(buffer)].insert(kernels_.size());
+    for (const Observed &observed : program.observed)
+      readers_[indexOf(observed.buffer)].insert(kernels_.size());
   }
 
   void run() {
@@ -68,7 +89,7 @@ public:
         inlineIntoReader(position);
     for (size_t position = kernels_.size(); position-- > 0;)
       edit(position, [&](Kernel &kernel) { dropUnreadStores(kernel); });
-    std::erase_if(kernels_, [](const Kernel &kernel) { return kernel.stores.empty(); });
+    std::erase_if(kernels_, isRemoved);
   }
 
 private:
@@ -80,7 +101,7 @@ private:
         kernels.erase(position);
     };
     const Kernel &kernel = kernels_[position];
-    if (kernel.stores.empty())
+    if (isRemoved(kernel))
       return;
     for (const Store &store : kernel.stores)
       update(writers_[indexOf(store.buffer)]);
@@ -104,15 +125,17 @@ private:
 
   bool hasOneWriter(BufferId buffer) const {
     const std::set<size_t> &writers = writers_[indexOf(buffer)];
-    return writers.size() == 1 &&
+    return program_.buffer(buffer).role == BufferRole::Temporary && writers.size() == 1 &&
            std::ranges::count(kernels_[*writers.begin()].stores, buffer, &Store::buffer) == 1;
   }
 
-  std::optional<size_t> latestProducer(const Kernel &kernel) const {
+  std::optional<size_t> latestProducer(size_t position) const {
     std::optional<size_t> latest;
-    for (BufferId buffer : kernel.reads())
-      if (const std::set<size_t> &writers = writers_[indexOf(buffer)]; !writers.empty())
-        latest = std::max(latest.value_or(0), *writers.rbegin());
+    for (BufferId buffer : kernels_[position].reads()) {
+      const std::set<size_t> &writers = writers_[indexOf(buffer)];
+      if (auto later = writers.lower_bound(position); later != writers.begin())
+        latest = std::max(latest.value_or(0), *std::prev(later));
+    }
     return latest;
   }
 
@@ -123,7 +146,7 @@ private:
     Exprs ownPosition = axesOver(map.extents);
     for (const Store &store : producer.stores)
       for (const Expr &load : loadsOf(map, store.buffer)) {
-        if (!hasOneWriter(store.buffer) || program_.buffer(store.buffer).extents != map.extents ||
+        if (!hasOneWriter(store.buffer) || program_.buffer(store.buffer).shape != map.extents ||
             load.operands() != ownPosition || shared.value_or(store.index) != store.index)
           return std::nullopt;
         shared = store.index;
@@ -134,8 +157,8 @@ private:
   /// Only the latest producer will do, since the map's other operands must be ready by then.
   void mergeIntoProducer(size_t position) {
     Kernel map = kernels_[position];
-    std::optional<size_t> target = latestProducer(map);
-    if (!target)
+    std::optional<size_t> target = latestProducer(position);
+    if (!target || blocks_[*target] != blocks_[position])
       return;
     const Kernel &producer = kernels_[*target];
     std::optional<Exprs> index = sharedIndex(producer, map);
@@ -165,9 +188,11 @@ private:
     size_t target = *readers.begin();
     const Kernel &reader = kernels_[target];
     Exprs loads = loadsOf(reader, store.buffer);
-    int64_t points = saturatingMul(product(reader.extents), product(reader.reducedExtents()));
-    if (std::holds_alternative<Contraction>(reader.form) || loads.empty() ||
-        saturatingMul(points, std::ssize(loads)) > product(map.extents) ||
+    int64_t points = saturatingMul(largestPointCount(reader.extents),
+                                   largestPointCount(reader.reducedExtents()));
+    if (blocks_[target] != blocks_[position] || std::holds_alternative<Contraction>(reader.form) ||
+        loads.empty() ||
+        saturatingMul(points, std::ssize(loads)) > largestPointCount(map.extents) ||
         depthOf(reader) + depthOf(map) > maxDepth || !invertStore(map, loads[0].operands()))
       return;
     edit(target, [&](Kernel &kernel) {
@@ -186,6 +211,7 @@ private:
   std::vector<Kernel> &kernels_;
   std::vector<std::set<size_t>> writers_;
   std::vector<std::set<size_t>> readers_;
+  std::vector<size_t> blocks_; // Kernels between the same barriers have the same number.
 };
 
 } // namespace

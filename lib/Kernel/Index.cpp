@@ -13,7 +13,18 @@ bool isExact(const Expr &node) {
          });
 }
 
+bool runsOver(const Expr &position, const Dim &extent) {
+  return position.op() == ExprOp::Axis && position.dim() == extent;
+}
+
 } // namespace
+
+void LinearIndex::add(const Expr &index, const Dim &factor) {
+  if (factor.isConstant())
+    add(index, factor.value());
+  else
+    add(index * factor, int64_t{1});
+}
 
 void LinearIndex::add(const Expr &index, int64_t factor) {
   ExprOp op = isExact(index) ? index.op() : ExprOp::Load;
@@ -73,50 +84,57 @@ std::optional<int64_t> LinearIndex::strideAlong(int axis) const {
   return stride;
 }
 
-Exprs axesOver(std::span<const int64_t> extents, int first) {
+Exprs axesOver(const Shape &shape, int first) {
   Exprs axes;
-  for (int64_t extent : extents)
+  for (const Dim &extent : shape)
     axes.push_back(Expr::axis(first++, extent));
   return axes;
 }
 
-Expr flattenIndex(std::span<const Expr> index, std::span<const int64_t> extents) {
-  Extents strides = denseStrides(extents);
+Expr flattenIndex(std::span<const Expr> index, const Shape &shape) {
   LinearIndex position;
   for (size_t dim = 0; dim < index.size(); ++dim)
-    position.add(index[dim], strides[dim]);
+    position.add(index[dim], elementCount(std::span(shape).subspan(dim + 1)));
   return position.toExpr();
 }
 
-Exprs unflattenIndex(const Expr &position, std::span<const int64_t> extents) {
-  Exprs index(extents.size());
+Exprs unflattenIndex(const Expr &position, const Shape &shape) {
+  Exprs index(shape.size());
   Expr rest = position;
-  for (size_t dim = extents.size(); dim-- > 0;) {
-    index[dim] = rest % extents[dim];
-    rest = rest / extents[dim];
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    if (elementCount(std::span(shape).first(dim)) == 1) {
+      index[dim] = shape[dim] == 1 ? Expr() : rest;
+      break;
+    }
+    // There is no position in an empty shape, and saying so keeps the ranges known.
+    Expr extent = maximum(shape[dim], 1);
+    index[dim] = rest % extent;
+    rest = rest / extent;
   }
   return index;
 }
 
-Exprs broadcastIndex(std::span<const Expr> index, std::span<const int64_t> extents) {
-  Exprs paired(index.end() - std::ssize(extents), index.end());
-  for (size_t dim = 0; dim < extents.size(); ++dim)
-    if (extents[dim] == 1)
+Exprs broadcastIndex(std::span<const Expr> index, const Shape &shape) {
+  Exprs paired(index.end() - std::ssize(shape), index.end());
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    if (shape[dim] == 1)
       paired[dim] = Expr();
   return paired;
 }
 
-Expr isInside(std::span<const Expr> index, std::span<const int64_t> extents) {
+Expr isInside(std::span<const Expr> index, const Shape &shape) {
   Expr inside = Expr::number(ElemKind::Bool, 1);
   for (size_t dim = 0; dim < index.size(); ++dim)
-    inside = inside & lessEqual(0, index[dim]) & less(index[dim], extents[dim]);
+    if (!runsOver(index[dim], shape[dim]))
+      inside = inside & lessEqual(0, index[dim]) & less(index[dim], shape[dim]);
   return inside;
 }
 
-Exprs clampInside(std::span<const Expr> index, std::span<const int64_t> extents) {
-  Exprs clamped;
+Exprs clampInside(std::span<const Expr> index, const Shape &shape) {
+  Exprs clamped(index.begin(), index.end());
   for (size_t dim = 0; dim < index.size(); ++dim)
-    clamped.push_back(clamp(index[dim], 0, extents[dim] - 1));
+    if (!runsOver(index[dim], shape[dim]))
+      clamped[dim] = clamp(index[dim], 0, maximum(shape[dim] - 1, 0));
   return clamped;
 }
 

@@ -15,7 +15,7 @@ Expr Reduction::identity() const {
   return Expr::constant(kind, {.integer = isMax ? lowestOf(kind) : highest});
 }
 
-Extents Kernel::reducedExtents() const {
+Shape Kernel::reducedExtents() const {
   if (const auto *reduction = std::get_if<Reduction>(&form))
     return reduction->extents;
   if (const auto *contraction = std::get_if<Contraction>(&form))
@@ -27,6 +27,8 @@ Exprs Kernel::expressions() const {
   Exprs all;
   if (const auto *reduction = std::get_if<Reduction>(&form))
     all.push_back(reduction->term);
+  if (const auto *control = std::get_if<Control>(&form))
+    all.push_back(control->value);
   for (const Store &store : stores) {
     all.insert(all.end(), store.index.begin(), store.index.end());
     all.push_back(store.value);
@@ -37,6 +39,8 @@ Exprs Kernel::expressions() const {
 void Kernel::changeExpressions(const std::function<Expr(const Expr &)> &change) {
   if (auto *reduction = std::get_if<Reduction>(&form))
     reduction->term = change(reduction->term);
+  if (auto *control = std::get_if<Control>(&form))
+    control->value = change(control->value);
   for (Store &store : stores) {
     std::ranges::transform(store.index, store.index.begin(), change);
     store.value = change(store.value);

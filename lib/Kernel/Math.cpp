@@ -50,6 +50,18 @@ Expr wholePower(const Expr &base, int exponent) {
   return exponent % 2 == 0 ? half * half : half * half * base;
 }
 
+/// sin(x + halfTurns * pi). Whole half turns are taken off in float64, and each flips the sign.
+Expr shiftedSine(const Expr &x, double halfTurns) {
+  Expr turns = cast(Float64, x) * std::numbers::inv_pi;
+  if (halfTurns != 0)
+    turns = turns + halfTurns;
+  Expr whole = roundHalfEven(turns);
+  Expr r = cast(Float32, (turns - whole) * std::numbers::pi);
+  Expr sine = r * polynomial(r * r, {1, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880,
+                                     -1.0 / 39916800, 1.0 / 6227020800});
+  return select(equal(roundHalfEven(whole * 0.5), whole * 0.5), sine, -sine);
+}
+
 } // namespace
 
 Expr abs(const Expr &x) {
@@ -75,6 +87,27 @@ Expr floor(const Expr &x) {
 Expr ceil(const Expr &x) { return -floor(-x); }
 
 Expr canonicalNaN(const Expr &x) { return select(isNumber(x), x, notANumber); }
+
+Expr toHalfBits(const Expr &x) {
+  constexpr int droppedBits = 13;
+  Expr bits = bitcast(Int32, abs(x));
+  // Beside 0.5 a float's last bit is worth the smallest float16, so the sum rounds a denormal.
+  Expr half = Expr::number(Float32, 0.5);
+  Expr denormal = bitcast(Int32, abs(x) + half) - bitcast(Int32, half);
+  Expr rebiased = bits - ((exponentBias - 15) << fractionBits);
+  Expr normal = (rebiased + 0xfff + ((bits >> droppedBits) & 1)) >> droppedBits;
+  Expr magnitude = select(less(abs(x), 0x1p-14), denormal, minimum(normal, 0x7c00));
+  return cast(UInt16, select(isNumber(x), magnitude | ((signBit(x) >> 16) & 0x8000), 0x7e00));
+}
+
+Expr fromHalfBits(const Expr &bits) {
+  Expr wide = cast(Int32, bits);
+  Expr magnitude = wide & 0x7fff;
+  Expr bias = select(less(magnitude, 0x7c00), Expr::number(Int32, exponentBias - 15), 255 - 31);
+  Expr normal = bitcast(Float32, (magnitude << 13) + (bias << fractionBits));
+  Expr value = select(less(magnitude, 0x400), cast(Float32, magnitude) * 0x1p-24, normal);
+  return withSignOf(bitcast(Float32, wide << 16), value);
+}
 
 Expr exp(const Expr &x) {
   // exp(x) = 2^n * exp(r), with n = round(x / ln 2) and |r| <= ln 2 / 2.
@@ -129,6 +162,9 @@ Expr erf(const Expr &x) {
 }
 
 Expr sigmoid(const Expr &x) { return 1 / (exp(-x) + 1); }
+
+Expr sin(const Expr &x) { return shiftedSine(x, 0); }
+Expr cos(const Expr &x) { return shiftedSine(x, 0.5); }
 
 Expr pow(const Expr &base, const Expr &exponent) {
   if (exponent.isConstant()) {

@@ -1,7 +1,6 @@
 #include "qc/Kernel/Program.h"
 
 #include "qc/Kernel/Evaluate.h"
-#include "qc/Support/Arithmetic.h"
 
 #include <array>
 
@@ -24,58 +23,74 @@ Range rangeOfElements(const Tensor &tensor) {
 
 } // namespace
 
-BufferId Program::addBuffer(std::string name, BufferRole role, ElemKind kind, Extents extents) {
-  Layout layout = Layout::make(extents);
-  buffers.push_back(
-      {std::move(name), role, kind, std::move(extents), Range::full(kind), std::move(layout)});
+BufferId Program::addBuffer(std::string name, BufferRole role, ElemKind kind, Shape shape) {
+  ElemKind stored = kind == ElemKind::Float16 ? ElemKind::UInt16 : kind;
+  Buffer &added = buffers.emplace_back(
+      Buffer{std::move(name), role, stored, std::move(shape), Range::full(stored)});
+  added.layout = added.isInArena() ? Layout::fixed(added.shape) : Layout::dense(added.shape);
   return static_cast<BufferId>(buffers.size() - 1);
 }
 
 BufferId Program::addConstant(std::string name, const Tensor &contents) {
   BufferId id =
-      addBuffer(std::move(name), BufferRole::Constant, contents.kind(), contents.extents());
+      addBuffer(std::move(name), BufferRole::Constant, contents.kind(), contents.type().shape());
   buffer(id).contents = contents;
-  buffer(id).range = rangeOfElements(contents);
+  if (contents.kind() != ElemKind::Float16)
+    buffer(id).range = rangeOfElements(contents);
   return id;
 }
 
 Expr Program::load(BufferId id, Exprs index) const {
   const Buffer &from = buffer(id);
   // Only a kernel or a reduction with no points can ask for an element of an empty buffer.
-  if (product(from.extents) == 0)
+  if (from.layout.size == 0)
     return Expr::number(from.kind, 0);
   if (!from.contents || !std::ranges::all_of(index, &Expr::isConstant))
     return Expr::load(id, from.kind, from.range, std::move(index));
-  int64_t position = flattenIndex(clampInside(index, from.extents), from.extents).value().integer;
-  return Expr::constant(from.kind, visitKind(from.kind, [&](auto zero) {
+  int64_t position = flattenIndex(clampInside(index, from.shape), from.shape).value().integer;
+  return Expr::constant(from.kind, visitExprKind(from.kind, [&](auto zero) {
                           return toScalar(from.contents->values<decltype(zero)>()[position]);
                         }));
 }
 
-Expr Program::loadOr(BufferId id, const Exprs &index, const Expr &outside) const {
-  const Extents &extents = buffer(id).extents;
-  return select(isInside(index, extents), load(id, clampInside(index, extents)), outside);
-}
-
 Reduction Program::asReduction(const Contraction &contraction) const {
-  auto factor = [&](const Contraction::Operand &operand) {
-    Expr zero = Expr::number(buffer(operand.buffer).kind, operand.offset);
-    Expr value = cast(contraction.sumKind, loadOr(operand.buffer, operand.index, zero));
-    return operand.offset == 0 ? value : value - operand.offset;
+  auto factor = [&](const Contraction::Operand &operand, bool mayLeave) {
+    const Buffer &from = buffer(operand.buffer);
+    Expr code =
+        load(operand.buffer, mayLeave ? clampInside(operand.index, from.shape) : operand.index);
+    Expr value = cast(contraction.sumKind, code) - operand.offset;
+    return mayLeave ? select(isInside(operand.index, from.shape), value, 0) : value;
   };
   return {contraction.extents, ExprOp::Add,
-          factor(contraction.input) * factor(contraction.weights)};
+          factor(contraction.input, true) * factor(contraction.weights, false)};
+}
+
+Signature::Signature(const Program &program)
+    : inputCount(program.inputs.size()), outputCount(program.outputs.size()),
+      givenSizes(program.sizes.begin(), program.sizes.begin() + program.givenSizeCount) {}
+
+Status Signature::check(size_t inputs, size_t outputs, const DimBindings &sizes) const {
+  if (inputs != inputCount || outputs != outputCount)
+    return invalidInput("the model has ", inputCount, " inputs and ", outputCount, " outputs");
+  for (const Dim &symbol : givenSizes) {
+    Dim size = symbol.bind(sizes);
+    auto [lowest, highest] = symbol.bounds();
+    if (!size.isConstant() || size.value() < lowest || size.value() > highest)
+      return invalidInput(quote(symbol.parts().name), " needs a size from ", lowest, " to ",
+                          highest);
+  }
+  return {};
 }
 
 Kernel copyKernel(const Program &program, BufferId from, BufferId to,
                   const std::function<Expr(const Expr &)> &change) {
-  const Buffer &target = program.buffer(to);
-  Exprs index = axesOver(target.extents);
-  return {target.name, target.extents, Map{}, {{to, index, change(program.load(from, index))}}};
+  const Shape &shape = program.buffer(from).shape;
+  Exprs index = axesOver(shape);
+  return {program.buffer(to).name, shape, Map{}, {{to, index, change(program.load(from, index))}}};
 }
 
 std::ostream &operator<<(std::ostream &out, const Program &program) {
-  constexpr std::array formNames = {"map", "reduction", "contraction"};
+  constexpr std::array formNames = {"map", "reduction", "contraction", "sequence", "control"};
   for (const Kernel &kernel : program.kernels) {
     out << formNames[kernel.form.index()] << " " << quote(kernel.name) << " over ["
         << join(kernel.extents) << "] [" << join(kernel.reducedExtents()) << "]\n";

@@ -24,6 +24,11 @@ Range heldBy(ElemKind kind, Range exact) {
   return isFloat(kind) || exact.fits(kind) ? exact : Range::full(kind);
 }
 
+/// Bounds of a choice between operands. Nothing is computed, so an end at an operand's is exact.
+Range selected(ElemKind kind, Range range) {
+  return range.lowest == range.highest ? heldBy(kind, range) : range;
+}
+
 template <typename Function>
 Range overCorners(ElemKind kind, const Range &a, const Range &b, Function function) {
   if (!isFinite(a) || !isFinite(b) || (!isFloat(kind) && !(a.fits(kind) && b.fits(kind))))
@@ -112,11 +117,11 @@ Range rangeOfOperation(ExprOp op, ElemKind kind, const Exprs &operands) {
     return a.lowest >= 0 && b.lowest > 0 ? heldBy(kind, {0, std::min(a.highest, b.highest - 1)})
                                          : Range::full(kind);
   case ExprOp::Min:
-    return heldBy(kind, {std::min(a.lowest, b.lowest),
-                         b.mayBeNaN ? a.highest : std::min(a.highest, b.highest), a.mayBeNaN});
+    return selected(kind, {std::min(a.lowest, b.lowest),
+                           b.mayBeNaN ? a.highest : std::min(a.highest, b.highest), a.mayBeNaN});
   case ExprOp::Max:
-    return heldBy(kind, {b.mayBeNaN ? a.lowest : std::max(a.lowest, b.lowest),
-                         std::max(a.highest, b.highest), a.mayBeNaN});
+    return selected(kind, {b.mayBeNaN ? a.lowest : std::max(a.lowest, b.lowest),
+                           std::max(a.highest, b.highest), a.mayBeNaN});
   case ExprOp::And:
     return b.lowest >= 0 ? heldBy(kind, {0, b.highest}) : Range::full(kind);
   case ExprOp::Less:

@@ -7,9 +7,10 @@ set(bitcode ${CMAKE_CURRENT_BINARY_DIR}/Runtime.bc)
 add_custom_command(
   OUTPUT ${bitcode}
   COMMAND ${QC_CLANG} -std=c++20 -O2 -fPIC -fno-exceptions -fno-rtti -fno-threadsafe-statics
-          -I${PROJECT_SOURCE_DIR}/include -emit-llvm -c Runtime.cpp -o ${bitcode}
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  DEPENDS Runtime.cpp Processor.h ThreadPool.h ${PROJECT_SOURCE_DIR}/include/qc/Runtime/Runtime.h
+          -I${PROJECT_SOURCE_DIR}/include -MD -MF ${bitcode}.d
+          -emit-llvm -c ${CMAKE_CURRENT_SOURCE_DIR}/Runtime.cpp -o ${bitcode}
+  DEPENDS Runtime.cpp
+  DEPFILE ${bitcode}.d
   VERBATIM)
 qc_library(RuntimeBitcode SOURCES Bitcode.cpp ${bitcode})
 set_source_files_properties(Bitcode.cpp PROPERTIES OBJECT_DEPENDS ${bitcode}

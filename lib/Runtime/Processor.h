@@ -15,10 +15,6 @@ constexpr int64_t cacheLine = 64;
 
 inline void relax() { __builtin_ia32_pause(); }
 
-constexpr uint32_t standardFloatControl = 0x1f80;
-inline uint64_t floatControl() { return __builtin_ia32_stmxcsr(); }
-inline void setFloatControl(uint64_t control) { __builtin_ia32_ldmxcsr(control); }
-
 inline void readFeatures(uint32_t *words) {
   constexpr uint32_t systemSavesVectors = 1U << 27;
   uint32_t a = 0, b = 0, c = 0, d = 0;
@@ -32,18 +28,5 @@ inline void readFeatures(uint32_t *words) {
 #else
 #error "The CPU backend runs on x86-64 only."
 #endif
-
-/// Rounds to nearest and keeps denormals while it lives. A host built with fast math has changed
-/// both, which would change results.
-class StandardFloats {
-public:
-  StandardFloats() : saved_(floatControl()) { setFloatControl(standardFloatControl); }
-  ~StandardFloats() { setFloatControl(saved_); }
-  StandardFloats(const StandardFloats &) = delete;
-  StandardFloats &operator=(const StandardFloats &) = delete;
-
-private:
-  uint64_t saved_;
-};
 
 } // namespace qc::runtime

@@ -11,6 +11,10 @@ struct QcContext {
   ThreadPool pool;
   const QcModel *model;
   char *arena;
+  QcTensor *tensors;
+  const char *failure;
+  void (*afterStep)(void *watcher, int64_t step);
+  void *watcher;
 };
 
 namespace {
@@ -32,6 +36,29 @@ bool hasNull(const void *const *pointers, int64_t count) {
     if (!pointers || !pointers[i])
       return true;
   return false;
+}
+
+int64_t *sizesOf(const QcContext &context) { return reinterpret_cast<int64_t *>(context.arena); }
+
+bool hasUnsetDim(const QcContext &context) {
+  for (int64_t i = 0; i < context.model->rangeCount; ++i)
+    if (sizesOf(context)[i] < 0)
+      return true;
+  return false;
+}
+
+int fail(QcContext &context, int status, const char *reason = nullptr) {
+  context.failure = reason ? reason : qcStatusText(status);
+  return status;
+}
+
+const QcTensor *describe(const QcModel &model, QcContext *context, int64_t position) {
+  if (!context || hasUnsetDim(*context))
+    return &model.tensors[position];
+  QcFrame frame{context->arena, model.constants, nullptr,
+                reinterpret_cast<void **>(context->tensors)};
+  model.completeTensors(&frame);
+  return &context->tensors[position];
 }
 
 /// Asking the processor traps in a virtual machine, so the answer is kept.
@@ -59,6 +86,16 @@ const char *qcStatusText(int status) {
     return "a context, workspace, input or output is null";
   case QcUnsupportedProcessor:
     return "this processor lacks instructions that the model was compiled for";
+  case QcUnknownDim:
+    return "the model has no ranged dimension of that name";
+  case QcDimOutOfRange:
+    return "the size is outside the range that the model was compiled for";
+  case QcDimNotSet:
+    return "a ranged dimension has not been set";
+  case QcBadInput:
+    return "the model cannot take these inputs";
+  case QcNeedsContext:
+    return "a model with ranged dimensions or state needs a context";
   default:
     return "unknown status";
   }
@@ -75,7 +112,7 @@ void *qcAllocate(int64_t bytes) {
 }
 
 QcContext *qcCreate(const QcModel *model, int threads) {
-  if (threads < 0 || qcCheckProcessor(model) != QcOk)
+  if (threads < 0 || threads > qc::limits::maxThreads || qcCheckProcessor(model) != QcOk)
     return nullptr;
   auto *context = static_cast<QcContext *>(qcAllocate(sizeof(QcContext)));
   if (!context)
@@ -83,11 +120,21 @@ QcContext *qcCreate(const QcModel *model, int threads) {
   memset(static_cast<void *>(context), 0, sizeof(QcContext));
   context->model = model;
   context->arena = static_cast<char *>(qcAllocate(model->arenaBytes));
+  int64_t tensorBytes =
+      model->tensors ? (model->inputCount + model->outputCount) * sizeof(QcTensor) : 0;
+  context->tensors = static_cast<QcTensor *>(qcAllocate(tensorBytes));
   int wanted = threads == 0 ? usableCores() : threads;
-  if (context->arena && context->pool.start(hasWorkToShare(*model) ? wanted : 1))
-    return context;
-  qcDestroy(context);
-  return nullptr;
+  if (!context->arena || !context->tensors ||
+      !context->pool.start(hasWorkToShare(*model) ? wanted : 1)) {
+    qcDestroy(context);
+    return nullptr;
+  }
+  if (model->tensors)
+    memcpy(context->tensors, model->tensors, tensorBytes);
+  for (int64_t i = 0; i < model->rangeCount; ++i)
+    sizesOf(*context)[i] = -1;
+  qcReset(context);
+  return context;
 }
 
 void qcDestroy(QcContext *context) {
@@ -95,28 +142,80 @@ void qcDestroy(QcContext *context) {
     return;
   context->pool.stop();
   free(context->arena);
+  free(context->tensors);
   free(context);
-}
-
-int qcRunSteps(QcContext *context, const void *const *inputs, void *const *outputs, int64_t first,
-               int64_t end) {
-  const QcModel &model = *context->model;
-  if (hasNull(inputs, model.inputCount) || hasNull(outputs, model.outputCount))
-    return QcNullArgument;
-  StandardFloats floats;
-  QcFrame frame{context->arena, model.constants, inputs, outputs};
-  for (int64_t step = first; step < end; ++step)
-    context->pool.run(model.steps[step], frame);
-  return QcOk;
 }
 
 int qcRun(QcContext *context, const void *const *inputs, void *const *outputs) {
   if (!context)
     return QcNullArgument;
-  return qcRunSteps(context, inputs, outputs, 0, context->model->stepCount);
+  const QcModel &model = *context->model;
+  context->failure = nullptr;
+  if (hasNull(inputs, model.inputCount) || hasNull(outputs, model.outputCount))
+    return fail(*context, QcNullArgument);
+  if (hasUnsetDim(*context))
+    return fail(*context, QcDimNotSet);
+  qc::StandardFloats floats;
+  QcFrame frame{context->arena, model.constants, inputs, outputs};
+  for (int64_t position = 0; position < model.stepCount; ++position) {
+    const QcStep &step = model.steps[position];
+    int64_t value = step.evaluate ? step.evaluate(&frame) : step.tileCount;
+    if (step.action == QcComputeTiles) {
+      context->pool.run(step, value, frame);
+      if (context->afterStep)
+        context->afterStep(context->watcher, position);
+    } else if (value != 0 && step.action == QcFailIf) {
+      return fail(*context, QcBadInput, step.failure);
+    } else if (value != 0) {
+      position = step.jumpTarget - 1;
+    }
+  }
+  return QcOk;
 }
 
-const char *qcArena(const QcContext *context) { return context->arena; }
+const char *qcFailure(const QcContext *context) {
+  return context && context->failure ? context->failure : "";
+}
+
+int qcSetDim(QcContext *context, const char *name, int64_t size) {
+  if (!context || !name)
+    return QcNullArgument;
+  for (int64_t i = 0; i < context->model->rangeCount; ++i) {
+    const QcRange &range = context->model->ranges[i];
+    if (strcmp(range.name, name) != 0)
+      continue;
+    if (size < range.lowest || size > range.highest)
+      return QcDimOutOfRange;
+    sizesOf(*context)[i] = size;
+    return QcOk;
+  }
+  return QcUnknownDim;
+}
+
+// One of the program's own sizes says whether it has started, and it clears its state if not.
+void qcReset(QcContext *context) {
+  if (!context)
+    return;
+  for (int64_t i = context->model->rangeCount; i < context->model->sizeCount; ++i)
+    sizesOf(*context)[i] = 0;
+}
+
+const QcTensor *qcInput(const QcModel *model, QcContext *context, int index) {
+  return index >= 0 && index < model->inputCount ? describe(*model, context, index) : nullptr;
+}
+
+const QcTensor *qcOutput(const QcModel *model, QcContext *context, int index) {
+  return index >= 0 && index < model->outputCount
+             ? describe(*model, context, model->inputCount + index)
+             : nullptr;
+}
+
+void qcWatch(QcContext *context, void (*afterStep)(void *watcher, int64_t step), void *watcher) {
+  context->afterStep = afterStep;
+  context->watcher = watcher;
+}
+
+char *qcArena(const QcContext *context) { return context->arena; }
 
 uint64_t qcWorkspaceSize(const QcModel *model) { return model->arenaBytes + cacheLine; }
 
@@ -124,6 +223,8 @@ int qcRunIn(const QcModel *model, void *workspace, const void *const *inputs,
             void *const *outputs) {
   if (!workspace)
     return QcNullArgument;
+  if (model->rangeCount > 0 || model->hasState)
+    return QcNeedsContext;
   if (int status = qcCheckProcessor(model))
     return status;
   uintptr_t toAligned = -reinterpret_cast<uintptr_t>(workspace) % cacheLine;

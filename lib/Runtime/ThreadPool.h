@@ -6,6 +6,7 @@
 #pragma once
 
 #include "Processor.h"
+#include "qc/Support/StandardFloats.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
@@ -50,17 +51,19 @@ public:
     free(workers_);
   }
 
-  void run(const QcStep &step, const QcFrame &frame) {
-    if (count_ < 2 || !step.isWorthSharing) {
-      step.run(&frame, 0, step.tileCount);
+  void run(const QcStep &step, int64_t tileCount, const QcFrame &frame) {
+    if (tileCount <= 0)
+      return;
+    if (count_ < 2 || tileCount == 1 || !step.isWorthSharing) {
+      step.run(&frame, 0, tileCount);
       return;
     }
     step_ = &step;
     frame_ = &frame;
-    __atomic_store_n(&unfinished_, step.tileCount, __ATOMIC_RELAXED);
+    __atomic_store_n(&unfinished_, tileCount, __ATOMIC_RELAXED);
     for (int i = 0; i < count_; ++i)
       __atomic_store_n(&workers_[i].tiles,
-                       pack(step.tileCount * i / count_, step.tileCount * (i + 1) / count_),
+                       pack(tileCount * i / count_, tileCount * (i + 1) / count_),
                        __ATOMIC_RELEASE);
     announce();
     work(0);

@@ -1,5 +1,7 @@
 #include "qc/Tensor/Codes.h"
 
+#include "qc/Support/StandardFloats.h"
+
 #include <cmath>
 #include <limits>
 
@@ -52,7 +54,8 @@ float dequantizeValue(int64_t code, float scale, int32_t offset, ElemKind storag
 }
 
 Tensor quantizeTensor(const Tensor &real, const Quantization &quantization) {
-  Tensor codes(Type(quantization, real.type().shape()));
+  StandardFloats floats;
+Tensor codes(Type(quantization, real.type().shape()));
   visitKind(quantization.storage, [&](auto zero) {
     const float *from = real.values<float>().data();
     auto *to = codes.mutableValues<decltype(zero)>().data();
@@ -60,12 +63,15 @@ Tensor quantizeTensor(const Tensor &real, const Quantization &quantization) {
       quantizeRun(from + first, to + first, count, quantization.scales[pair],
                   quantization.offsets[pair]);
     });
+    for (int64_t i = 0; quantization.isFourBit && i < codes.size(); ++i)
+      to[i] = std::clamp<int64_t>(to[i], quantization.lowestCode(), quantization.highestCode());
   });
   return codes;
 }
 
 Tensor dequantizeTensor(const Tensor &codes) {
-  Tensor real(codes.type().real());
+  StandardFloats floats;
+Tensor real(codes.type().real());
   const Quantization &quantization = codes.type().quantization();
   visitKind(codes.kind(), [&](auto zero) {
     const auto *from = codes.values<decltype(zero)>().data();

@@ -23,15 +23,40 @@ std::string keyOf(const Dim::Parts &parts) {
   if (parts.form == Dim::Form::Constant)
     return concat(parts.lhs.value());
   if (parts.form == Dim::Form::Symbol)
-    return concat("$", parts.name.size(), ":", parts.name);
+    return concat("$", parts.name.size(), ":", parts.name, parts.range.lowest, ":",
+                  parts.range.highest);
   return concat("(", static_cast<int>(parts.form), " ", keyOf(parts.lhs.parts()), " ",
                 keyOf(parts.rhs.parts()), ")");
 }
+
+bool isPlainLetter(unsigned char letter) { return letter >= ' ' && letter != 0x7f; }
 
 int64_t floorQuotient(int64_t a, int64_t b) {
   if (b == 0 || b == -1)
     return saturatingMul(a, b);
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+/// The sum of two upper bounds. An unbounded end stays so, whatever is added.
+int64_t upperSum(int64_t a, int64_t b) {
+  return std::max(a, b) == DimRange::unbounded ? DimRange::unbounded : saturatingAdd(a, b);
+}
+
+DimRange overCorners(DimRange a, DimRange b, int64_t (*function)(int64_t, int64_t)) {
+  auto [lowest, highest] =
+      std::minmax({function(a.lowest, b.lowest), function(a.lowest, b.highest),
+                   function(a.highest, b.lowest), function(a.highest, b.highest)});
+  return {lowest, highest};
+}
+
+DimRange quotientBounds(DimRange a, DimRange b) {
+  if (b.lowest < 0)
+    return {-DimRange::unbounded, DimRange::unbounded};
+  if (b.lowest == 0)
+    return {std::min<int64_t>(a.lowest, 0), std::max<int64_t>(a.highest, 0)};
+  return overCorners(a, b, [](int64_t x, int64_t y) {
+    return std::abs(x) == DimRange::unbounded ? x : floorQuotient(x, y);
+  });
 }
 
 } // namespace
@@ -55,9 +80,14 @@ struct Dim::Term {
   }
 };
 
-Dim Dim::symbol(std::string name) { return opaque({Form::Symbol, std::move(name), 0, 0}); }
+Dim Dim::symbol(std::string name, DimRange range) {
+  return opaque({Form::Symbol, std::move(name), 0, 0, range});
+}
 
 Dim Dim::opaque(Parts parts) {
+ bool commutes = parts.form == Form::Min || parts.form == Form::Max;
+ if (commutes && keyOf(parts.rhs.parts()) < keyOf(parts.lhs.parts()))
+ std::swap(parts.lhs, parts.rhs);
   std::string key = keyOf(parts);
   return fromTerms({{1, {{std::move(key), std::move(parts)}}}});
 }
@@ -104,15 +134,19 @@ Dim::Parts Dim::parts() const {
 }
 
 Dim Dim::bind(const DimBindings &bindings) const {
+  return isConstant() ? *this : substitute({bindings.begin(), bindings.end()});
+}
+
+Dim Dim::substitute(const DimSubstitutions &replacements) const {
   if (isConstant())
     return *this;
   Parts split = parts();
   if (split.form == Form::Symbol) {
-    auto bound = bindings.find(split.name);
-    return bound == bindings.end() ? *this : Dim(bound->second);
+    auto replacement = replacements.find(split.name);
+    return replacement == replacements.end() ? *this : replacement->second;
   }
-  Dim lhs = split.lhs.bind(bindings);
-  Dim rhs = split.rhs.bind(bindings);
+  Dim lhs = split.lhs.substitute(replacements);
+  Dim rhs = split.rhs.substitute(replacements);
   switch (split.form) {
   case Form::Add:
     return lhs + rhs;
@@ -137,13 +171,26 @@ void Dim::collectSymbols(std::set<std::string> &names) const {
   split.rhs.collectSymbols(names);
 }
 
-bool Dim::isNonNegative() const {
+DimRange Dim::bounds() const {
   if (isConstant())
-    return constant_ >= 0;
+    return {constant_, constant_};
   Parts split = parts();
-  if (split.form == Form::Max)
-    return split.lhs.isNonNegative() || split.rhs.isNonNegative();
-  return split.lhs.isNonNegative() && split.rhs.isNonNegative();
+  if (split.form == Form::Symbol)
+    return split.range;
+  DimRange a = split.lhs.bounds();
+  DimRange b = split.rhs.bounds();
+  switch (split.form) {
+  case Form::Add:
+    return {-upperSum(-a.lowest, -b.lowest), upperSum(a.highest, b.highest)};
+  case Form::Mul:
+    return overCorners(a, b, saturatingMul);
+  case Form::FloorDiv:
+    return quotientBounds(a, b);
+  case Form::Min:
+    return {std::min(a.lowest, b.lowest), std::min(a.highest, b.highest)};
+  default:
+    return {std::max(a.lowest, b.lowest), std::max(a.highest, b.highest)};
+  }
 }
 
 Dim operator+(const Dim &a, const Dim &b) {
@@ -214,7 +261,7 @@ std::ostream &operator<<(std::ostream &out, const Dim &dim) {
   case Dim::Form::Constant:
     return out << dim.value();
   case Dim::Form::Symbol:
-    return out << parts.name;
+    return out << (std::ranges::all_of(parts.name, isPlainLetter) ? parts.name : quote(parts.name));
   case Dim::Form::Add:
     if (parts.rhs.isConstant() && parts.rhs.value() < 0)
       return out << parts.lhs << " - " << Dim(0) - parts.rhs;
@@ -237,6 +284,13 @@ Extents extentsOf(const Shape &shape) {
   Extents extents(shape.size());
   std::ranges::transform(shape, extents.begin(), &Dim::value);
   return extents;
+}
+
+Extents capacityOf(const Shape &shape) {
+  Extents capacity;
+  for (const Dim &dim : shape)
+    capacity.push_back(std::max<int64_t>(dim.bounds().highest, 0));
+  return capacity;
 }
 
 Shape shapeOf(std::span<const int64_t> extents) { return {extents.begin(), extents.end()}; }

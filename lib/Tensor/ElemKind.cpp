@@ -16,8 +16,8 @@ int64_t highestOf(ElemKind kind) {
 int64_t lowestOf(ElemKind kind) { return isSigned(kind) ? -highestOf(kind) - 1 : 0; }
 
 std::string_view nameOf(ElemKind kind) {
-  constexpr std::array names = {"bool",   "int8",  "uint8",  "int16",   "uint16", "int32",
-                                "uint32", "int64", "uint64", "float32", "float64"};
+  constexpr std::array names = {"bool",   "int8",  "uint8",  "int16",   "uint16",  "int32",
+                                "uint32", "int64", "uint64", "float16", "float32", "float64"};
   return names[static_cast<size_t>(kind)];
 }
 

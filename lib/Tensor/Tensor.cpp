@@ -22,16 +22,26 @@ Tensor::Tensor(Type type)
     : type_(std::move(type)), size_(type_.elementCount()),
       storage_(allocateZeroed(type_.byteSize())) {}
 
+Tensor Tensor::borrow(Type type, const std::byte *data, std::shared_ptr<const void> owner) {
+  Tensor tensor = Tensor().withType(std::move(type));
+  tensor.storage_ = {std::move(owner), const_cast<std::byte *>(data)};
+  tensor.isBorrowed_ = true;
+  if (reinterpret_cast<uintptr_t>(data) % sizeOf(tensor.kind()) != 0)
+    tensor.mutableBytes();
+  return tensor;
+}
+
 std::span<const std::byte> Tensor::bytes() const {
   return {storage_.get(), static_cast<size_t>(size_ * sizeOf(kind()))};
 }
 
 std::span<std::byte> Tensor::mutableBytes() {
   size_t size = bytes().size();
-  if (storage_.use_count() > 1) {
+  if (isBorrowed_ || storage_.use_count() > 1) {
     std::shared_ptr<std::byte> own = allocateZeroed(size);
     std::memcpy(own.get(), storage_.get(), size);
     storage_ = std::move(own);
+    isBorrowed_ = false;
   }
   return {storage_.get(), size};
 }

@@ -12,15 +12,18 @@ Status verifyQuantization(const Quantization &quantization, const Shape &shape) 
   ElemKind storage = quantization.storage;
   if (!isInteger(storage) || sizeOf(storage) > 4 || storage == ElemKind::UInt32)
     return invalidInput("quantized codes cannot be stored as ", storage);
-  int64_t pairs = 1;
+  if (quantization.isFourBit && sizeOf(storage) != 1)
+    return invalidInput("4-bit codes cannot be stored as ", storage);
+  if (quantization.isBlocked && (!quantization.axis || !isStatic(shape)))
+    return invalidInput("blocks need an axis and a fixed shape");
   if (std::optional<int> axis = quantization.axis) {
     if (*axis < 0 || *axis >= std::ssize(shape) || !shape[*axis].isConstant())
       return invalidInput("quantization axis ", *axis, " is not a fixed dimension of ",
                           toString(shape));
     if (quantization.blockSize < 1)
       return invalidInput("quantization block size ", quantization.blockSize, " is not positive");
-    pairs = ceilDiv(shape[*axis].value(), quantization.blockSize);
   }
+  int64_t pairs = elementCount(quantization.pairShape(shape)).value();
   if (std::ssize(quantization.scales) != pairs || std::ssize(quantization.offsets) != pairs)
     return invalidInput("expected ", pairs, " scales and offsets, got ", quantization.scales.size(),
                         " and ", quantization.offsets.size());
@@ -28,7 +31,7 @@ Status verifyQuantization(const Quantization &quantization, const Shape &shape) 
     if (!std::isfinite(scale) || scale <= 0)
       return invalidInput("scale ", scale, " is not a positive finite number");
   for (int32_t offset : quantization.offsets)
-    if (offset < lowestOf(storage) || offset > highestOf(storage))
+    if (offset < quantization.lowestCode() || offset > quantization.highestCode())
       return invalidInput("offset ", offset, " does not fit ", storage);
   return {};
 }
@@ -42,6 +45,13 @@ Quantization Quantization::perTensor(ElemKind storage, float scale, int32_t offs
 Quantization Quantization::perAxis(ElemKind storage, int axis, std::vector<float> scales,
                                    std::vector<int32_t> offsets, int64_t blockSize) {
   return {storage, std::move(scales), std::move(offsets), axis, blockSize};
+}
+
+Shape Quantization::pairShape(const Shape &shape) const {
+  Shape pairs = isBlocked ? shape : Shape(shape.size(), 1);
+  if (axis)
+    pairs[*axis] = ceilDiv(shape[*axis].value(), blockSize);
+  return pairs;
 }
 
 Type::Type(ElemKind kind, Shape shape) : kind_(kind), shape_(std::move(shape)) {}
@@ -81,7 +91,10 @@ bool operator==(const Type &a, const Type &b) {
 }
 
 std::ostream &operator<<(std::ostream &out, const Type &type) {
-  out << type.kind();
+  if (type.isQuantized() && type.quantization().isFourBit)
+    out << (isSigned(type.kind()) ? "int4" : "uint4");
+  else
+    out << type.kind();
   if (type.isQuantized()) {
     const Quantization &quantization = type.quantization();
     if (!quantization.axis)

@@ -19,7 +19,8 @@ Result<std::vector<Tensor>> interpret(const Graph &graph) {
     buffers.push_back(results.emplace_back(graph.type(output.value)).mutableBytes().data());
   }
   QC_TRY(graph.verify());
-  QC_TRY(QC_TRY(makeInterpreter()->compile(graph, {}))->run({}, buffers, {}));
+  DimBindings sizes;
+ QC_TRY(QC_TRY(makeInterpreter()->compile(graph, {}))->run({}, buffers, sizes, {}));
   return results;
 }
 

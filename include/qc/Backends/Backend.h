@@ -1,7 +1,7 @@
 // What a backend provides, and the registry that finds one by name.
 #pragma once
 
-#include "qc/Graph/Graph.h"
+#include "qc/Graph/States.h"
 
 namespace qc {
 
@@ -10,8 +10,11 @@ struct CompileOptions {
   int threads = 0;
   /// One of LLVM's processor names, or "native".
   std::string cpu = "native";
-  /// Names of float32 inputs and node results that each run shows to its Observer.
+  /// Names of float32 inputs and node results, of the graph or its bodies, that each run shows to
+  /// its Observer.
   std::vector<std::string> observed;
+  /// Gives an all-float model the same bits on every machine, as a quantized one always has.
+  bool isReproducible = false;
 };
 
 /// A float32 tensor where a backend keeps it, in whatever order and with whatever gaps it chose.
@@ -21,23 +24,25 @@ struct TensorView {
   Extents strides; ///< In elements.
 };
 
-/// Called on the running thread, once a run for each of CompileOptions::observed that has elements,
-/// with its position in that list. The view ends with the call.
+/// Called on the running thread each time one of CompileOptions::observed is computed and has
+/// elements, with its position in that list. The view ends with the call.
 using Observer = std::function<void(size_t position, const TensorView &)>;
 
 /// A compiled graph. It has one caller at a time.
 class Executable {
 public:
   virtual ~Executable() = default;
-  /// The buffers are dense, in the graph's order and types, and do not overlap.
+  /// The buffers are dense, in the graph's order and types, and do not overlap. `sizes` holds the
+  /// free dimensions of the inputs, and receives those that depend on data. An output with such a
+  /// dimension needs room for its upper bound.
   virtual Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
-                     const Observer &observer) = 0;
+                     DimBindings &sizes, const Observer &observer) = 0;
 };
 
 class Backend {
 public:
   virtual ~Backend() = default;
-  /// `graph` has no free dimensions. The executable does not refer to it.
+  /// Each free dimension of `graph` has a range. The executable does not refer to it.
   virtual Result<std::unique_ptr<Executable>> compile(const Graph &graph,
                                                       const CompileOptions &options) const = 0;
 };

@@ -12,6 +12,8 @@ struct LibraryOptions {
   std::string name = "net";
   /// One of LLVM's processor names, or "native".
   std::string cpu = "native";
+  /// These live in the context, and are not among the inputs and outputs of the C interface.
+  std::vector<StatePair> states;
 };
 
 struct LibraryFile {
@@ -19,7 +21,7 @@ struct LibraryFile {
   std::string contents;
 };
 
-/// NAME.h, libNAME.a and libNAME.so, for a graph with no free dimensions.
+/// NAME.h, libNAME.a and libNAME.so, for a graph whose free dimensions have ranges (boundDims).
 Result<std::vector<LibraryFile>> compileLibrary(const Graph &graph, const LibraryOptions &options);
 
 /// The assembly text of the kernels that the processor named `cpu` would get.

@@ -16,7 +16,8 @@ struct RunOptions {
 /// or shape does not fit.
 Result<DimBindings> matchInputs(const Graph &graph, std::span<const Tensor> inputs);
 
-/// A graph with free dimensions is compiled when a run first brings new sizes; any other, at once.
+/// A graph is compiled at once, unless it has free dimensions with no range. Then the first run
+/// compiles for its own sizes, and one that brings others compiles for a range with room to grow.
 /// A runner has one caller at a time.
 class Runner {
 public:
@@ -29,17 +30,22 @@ public:
 
 private:
   struct Specialization {
-    DimBindings bindings;
+    DimRanges ranges;
     Types outputTypes;
     std::shared_ptr<Executable> executable;
   };
 
   Runner(Graph graph, std::shared_ptr<const Backend> backend, CompileOptions options);
-  Result<const Specialization *> specialize(const DimBindings &bindings);
+  Result<const Specialization *> compileFor(const DimRanges &ranges);
+  Result<const Specialization *> specializationFor(const DimBindings &sizes);
+  DimRanges rangesAround(const DimBindings &sizes);
 
   Graph graph_;
   std::shared_ptr<const Backend> backend_;
   CompileOptions options_;
+  DimRanges declared_;
+  DimRanges seen_;
+  bool canServeRanges_ = true;
   std::list<Specialization> recent_; // Most recently used first.
 };
 

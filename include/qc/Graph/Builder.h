@@ -20,6 +20,10 @@ struct Window {
 ///     Result<Graph> graph = b.finish();
 class Builder {
 public:
+  Builder() = default;
+  /// Adds to `graph`, which finish() is not called for; status() tells how it went.
+  explicit Builder(Graph &graph) : borrowed_(&graph) {}
+
   ValueId input(const std::string &name, Shape shape, ElemKind kind = ElemKind::Float32);
   ValueId input(const std::string &name, Type type);
   ValueId constant(Tensor tensor, const std::string &name = "constant");
@@ -60,6 +64,14 @@ public:
 
   /// After an error, a float32 scalar.
   Type type(ValueId value) const;
+  /// Null unless the value is a constant.
+  const Tensor *constantOf(ValueId value) const;
+  /// Result `position` of the node whose first result is `first`.
+  ValueId result(ValueId first, size_t position) const;
+
+  /// Keeps an error of the caller's own, and gives a value that stands for it.
+  ValueId fail(Error error) { return keep(std::move(error)); }
+  Status status() const { return firstError_ ? Status(*firstError_) : Status(); }
 
   /// The verified graph. The builder is empty afterwards.
   Result<Graph> finish();
@@ -67,7 +79,12 @@ public:
 private:
   ValueId keep(Result<ValueId> added);
 
-  Graph graph_;
+  Graph &graph() { return borrowed_ ? *borrowed_ : own_; }
+  const Graph &graph() const { return borrowed_ ? *borrowed_ : own_; }
+  bool has(ValueId value) const { return indexOf(value) < graph().values().size(); }
+
+  Graph own_;
+  Graph *borrowed_ = nullptr;
   std::optional<Error> firstError_;
   std::optional<std::string> nextName_;
   std::optional<Quantization> nextQuantization_;

@@ -8,11 +8,6 @@
 
 namespace qc {
 
-/// Identifies a value within its graph.
-enum class ValueId : int32_t {};
-using ValueIds = std::vector<ValueId>;
-constexpr size_t indexOf(ValueId id) { return static_cast<size_t>(id); }
-
 /// A graph input, a constant or a node's result.
 struct Value {
   std::string name; ///< Unique within the graph.
@@ -27,6 +22,7 @@ struct Node {
   ValueIds operands;
   ValueIds results;
   Attributes attributes;
+  Bodies bodies;
 
   bool is(std::string_view opName) const { return op->name == opName; }
   ValueId result() const { return results.front(); }
@@ -40,6 +36,8 @@ struct NodeSpec {
   std::string name;
   std::vector<std::string> resultNames;     ///< Made up where missing.
   std::optional<Quantization> quantization; ///< Of the first result.
+  /// A body sees nothing of the graph around it but its inputs and the named sizes.
+  Bodies bodies;
 };
 
 /// Outputs are named apart from values, so a rewrite cannot change a model's interface.
@@ -82,15 +80,18 @@ public:
   std::string describe(const Node &node) const;
   /// The named sizes in the inputs' shapes.
   std::set<std::string> freeDims() const;
+  /// Bodies count too.
   bool hasQuantizedValues() const;
 
   /// Checks every node against its op, and what cannot be checked a node at a time: that there are
-  /// outputs, and that each named size comes from an input.
+  /// outputs, and that each named size comes from an input or an earlier result.
   Status verify() const;
 
 private:
   ValueId addValue(const std::string &wantedName, Value value);
   Result<Types> checkNode(NodeSpec &spec) const;
+  Result<Types> inferByExpanding(const OpDef &op, const NodeSpec &spec) const;
+  Status verifyWithin(std::set<std::string> knownSizes) const;
 
   std::deque<Value> values_;
   std::deque<Node> nodes_;

@@ -8,7 +8,17 @@
 
 namespace qc {
 
+class Builder;
+class Graph;
 class NodeLowering;
+
+/// Identifies a value within its graph.
+enum class ValueId : int32_t {};
+using ValueIds = std::vector<ValueId>;
+constexpr size_t indexOf(ValueId id) { return static_cast<size_t>(id); }
+
+/// The graphs that a branch or a loop runs.
+using Bodies = std::vector<std::shared_ptr<const Graph>>;
 
 /// How an op relates to quantized values. Under every rule but Never it may read quantized
 /// operands, which stand for their real values, and a float32 result may be given a quantized type.
@@ -31,11 +41,12 @@ struct AttributeSpec {
   bool isRequired = false;
 };
 
-/// What a shape rule sees. Quantized operands appear with their real types.
+/// What a shape rule sees. Quantized and float16 operands appear as float32.
 struct NodeSignature {
   std::vector<Type> operands;
   std::vector<const Tensor *> constants; ///< One per operand; null where it is computed.
   const Attributes &attributes;
+  const Bodies &bodies;
 };
 
 using Types = std::vector<Type>;
@@ -57,6 +68,10 @@ struct OpDef {
   std::function<std::optional<int>(const Type &weights)> weightChannelAxis;
   /// Of a Multiplies op: how many products at most are summed into an element of the result.
   std::function<Dim(const Type &input, const Type &weights)> productsPerOutput;
+  /// Of a composite op, in the place of `infer` and `lower`: builds the same results from other
+  /// ops. It gets the operands as they are, quantized or not, and reports faults through
+  /// Builder::fail.
+  std::function<ValueIds(Builder &, const ValueIds &operands, const Attributes &)> expand;
 };
 
 /// Every op, sorted by name.

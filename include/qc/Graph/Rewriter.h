@@ -41,5 +41,17 @@ private:
 
 /// Fixes free dimensions, and checks every node again with the sizes known.
 Result<Graph> bindDims(const Graph &graph, const DimBindings &bindings);
+/// Gives free dimensions a range, so that one piece of code can serve all of it. A range of one
+/// size fixes the dimension.
+Result<Graph> boundDims(const Graph &graph, const DimRanges &ranges);
+
+/// Replaces the composite ops (OpDef::expand) that `shouldExpand` picks, or all, in bodies too.
+/// Results keep their names and their bits.
+Result<Graph> expandComposites(const Graph &graph,
+                               const std::function<bool(const Node &)> &shouldExpand = {});
+
+/// Replaces each of the spec's bodies by `transform` of it.
+Status transformBodies(NodeSpec &spec,
+                       const std::function<Result<Graph>(const Graph &)> &transform);
 
 } // namespace qc

@@ -12,6 +12,14 @@ namespace qc {
 void evaluateLanes(ExprOp op, ElemKind kind, ElemKind operandKind,
                    std::array<const Scalar *, 3> operands, std::span<Scalar> results);
 
+/// visitKind for the kinds that expressions have. They see a float16 only as its bits.
+template <typename Visitor>
+decltype(auto) visitExprKind(ElemKind kind, Visitor &&visitor) {
+  return visitKind(kind, [&]<typename T>(T) {
+    return visitor(std::conditional_t<std::is_same_v<T, Half>, uint16_t, T>{});
+  });
+}
+
 template <typename T>
 Scalar toScalar(T value) {
   if constexpr (std::is_floating_point_v<T>)

@@ -5,6 +5,7 @@
 // result: float operations are not reassociated.
 #pragma once
 
+#include "qc/Tensor/Dim.h"
 #include "qc/Tensor/ElemKind.h"
 
 #include <functional>
@@ -17,6 +18,7 @@ namespace qc {
 
 enum class ExprOp : uint8_t {
   Constant,
+  Size,        ///< The present value of a named size, as an int64.
   Axis,        ///< The position along one of the kernel's loops, as an int64.
   Accumulator, ///< The result of the kernel's reduction or contraction.
   Load,        ///< A buffer's element. The operands are its index, which is in bounds.
@@ -83,10 +85,11 @@ public:
   /// `value` must be representable in `kind`, but for the rounding of a float.
   static Expr number(ElemKind kind, double value);
   static Expr index(int64_t value) { return constant(ElemKind::Int64, {.integer = value}); }
-  static Expr axis(int position, int64_t extent);
+  static Expr size(const Dim &dim);
+  static Expr axis(int position, const Dim &extent);
   static Expr accumulator(ElemKind kind, Range range);
   static Expr load(BufferId buffer, ElemKind kind, Range range, Exprs index);
-  /// An operation other than the four above, simplified.
+  /// An operation other than those above, simplified.
   static Expr apply(ExprOp op, ElemKind kind, Exprs operands);
 
   ExprOp op() const;
@@ -103,6 +106,9 @@ public:
   int axisPosition() const { return static_cast<int>(value().integer); }
   BufferId buffer() const { return static_cast<BufferId>(value().integer); }
 
+  /// Of a Size, its symbol; of an Axis, its extent.
+  const Dim &dim() const;
+
   bool usesAxis(int position) const;
   bool usesAccumulator() const;
 
@@ -111,7 +117,8 @@ public:
 
 private:
   explicit Expr(std::shared_ptr<const ExprNode> node) : node_(std::move(node)) {}
-  static Expr intern(ExprOp op, ElemKind kind, Scalar value, Range range, Exprs operands);
+  static Expr intern(ExprOp op, ElemKind kind, Scalar value, Range range, Exprs operands,
+                     Dim dim = {});
 
   std::shared_ptr<const ExprNode> node_;
 };
@@ -120,6 +127,7 @@ private:
 class ExprOrNumber {
 public:
   ExprOrNumber(Expr expr) : expr_(std::move(expr)) {}
+  ExprOrNumber(const Dim &dim) : expr_(Expr::size(dim)) {}
   template <typename Number>
     requires std::is_arithmetic_v<Number>
   ExprOrNumber(Number number) : number_(static_cast<double>(number)) {}

@@ -16,23 +16,24 @@ struct LinearIndex {
 
   /// Also rejoins x / c * c + x % c into x.
   void add(const Expr &index, int64_t factor);
+  void add(const Expr &index, const Dim &factor);
   Expr toExpr() const;
   /// How far one step along the axis moves it, if that is the same everywhere.
   std::optional<int64_t> strideAlong(int axis) const;
 };
 
-/// One axis for each extent, numbered from `first`.
-Exprs axesOver(std::span<const int64_t> extents, int first = 0);
+/// One axis for each dimension, numbered from `first`.
+Exprs axesOver(const Shape &shape, int first = 0);
 
 /// The row-major position of `index`, and the reverse.
-Expr flattenIndex(std::span<const Expr> index, std::span<const int64_t> extents);
-Exprs unflattenIndex(const Expr &position, std::span<const int64_t> extents);
+Expr flattenIndex(std::span<const Expr> index, const Shape &shape);
+Exprs unflattenIndex(const Expr &position, const Shape &shape);
 
-/// The index into an operand of these extents that NumPy's broadcasting pairs with `index`.
-Exprs broadcastIndex(std::span<const Expr> index, std::span<const int64_t> extents);
+/// The index into an operand of this shape that NumPy's broadcasting pairs with `index`.
+Exprs broadcastIndex(std::span<const Expr> index, const Shape &shape);
 
-Expr isInside(std::span<const Expr> index, std::span<const int64_t> extents);
-Exprs clampInside(std::span<const Expr> index, std::span<const int64_t> extents);
+Expr isInside(std::span<const Expr> index, const Shape &shape);
+Exprs clampInside(std::span<const Expr> index, const Shape &shape);
 
 /// Steps `index` to the next row-major position. False once it has come round to all zeros.
 bool nextIndex(std::span<int64_t> index, std::span<const int64_t> extents);

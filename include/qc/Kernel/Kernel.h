@@ -1,12 +1,13 @@
 // The kernel forms. Backends know these, and no ops.
 //
 // A kernel has parallel axes, numbered from 0. At each point of them it computes its form's
-// accumulator, if it has one, and then does its stores. No point depends on another, and no kernel
-// reads what it writes, so a backend may cut the axes into any tiles, even overlapping ones.
+// accumulator, if it has one, and then does its stores. Outside a Sequence no point depends on
+// another and no kernel reads what it writes, so a backend may cut the axes into any tiles, even
+// overlapping ones.
 #pragma once
 
 #include "qc/Kernel/Expr.h"
-#include "qc/Tensor/Dim.h"
+#include "qc/Tensor/Tensor.h"
 
 #include <variant>
 
@@ -21,6 +22,25 @@ struct Store {
 /// Element-wise work and all movement of data: the stores alone.
 struct Map {};
 
+/// A map whose points run one at a time in row-major order, and may read what earlier ones wrote to
+/// a variable: scatters and running totals. A point's stores all see the state before it.
+struct Sequence {};
+
+/// Steers the program. It has no axes and no stores.
+struct Control {
+  enum class Action {
+    Label,
+    Jump,    ///< To `label`, if `value` holds.
+    SetSize, ///< Gives `size` a `value` within its range.
+    Fail,    ///< Ends the run with the kernel's name as the error, if `value` holds.
+  };
+
+  Action action;
+  Expr value;
+  int label = 0;
+  Dim size;
+};
+
 /// Row reductions and windows. Its own axes are numbered after the kernel's.
 struct Reduction {
   /// With `isInterleaved`, term i of the last axis goes to partial result i % lanes, and the upper
@@ -28,7 +48,7 @@ struct Reduction {
   /// of the form because float sums must not depend on the vector width.
   static constexpr int lanes = 16;
 
-  Extents extents;
+  Shape extents;
   ExprOp combine; ///< Add, Mul, Min or Max, applied as combine(partial, term) in row-major order.
   Expr term;
   bool isInterleaved = false;
@@ -45,23 +65,36 @@ struct Contraction {
     int32_t offset = 0;
   };
 
-  Extents extents;
+  Shape extents;
   Operand input;
   Operand weights;
   /// An integer kind is one that the whole sum is proven to fit.
   ElemKind sumKind;
+  /// For each dimension of the input, how far past its end it may be read.
+  Extents overhang;
+
+  /// Cuts the one axis of the sum into blocks. The accumulator is then a float32: from zero, each
+  /// block's integer sum is converted, multiplied by its scale and added, in order.
+  struct Blocks {
+    static constexpr int64_t sizeMultiple = 8;
+    static constexpr int64_t maxSize = 256;
+
+    int64_t size;
+    Tensor scales; ///< A row of blocks for each position along the column axis.
+  };
+  std::optional<Blocks> blocks;
 };
 
 struct Kernel {
   std::string name;
-  Extents extents;
-  std::variant<Map, Reduction, Contraction> form;
+  Shape extents;
+  std::variant<Map, Reduction, Contraction, Sequence, Control> form;
   std::vector<Store> stores;
 
   int rank() const { return static_cast<int>(extents.size()); }
   /// The extents of the form's own axes.
-  Extents reducedExtents() const;
-  /// The stores' indices and values, and a reduction's term.
+  Shape reducedExtents() const;
+  /// The stores' indices and values, and a reduction's term or a control's value.
   Exprs expressions() const;
   void changeExpressions(const std::function<Expr(const Expr &)> &change);
   /// Each buffer once.

@@ -15,22 +15,18 @@ struct Border {
 
 /// All distances are in elements.
 struct Layout {
-  Extents strides;
+  Shape strides;
   int64_t origin = 0; ///< Where the element at index zero lies.
-  int64_t size = 0;   ///< With the border.
-  uint8_t borderFill = 0;
+  int64_t size = 0;   ///< With the border, and with every dimension at its largest.
+  Border border;
 
-  /// Row-major, but for `innermost`, which is moved to the end.
-  static Layout make(const Extents &extents, std::optional<int> innermost = {}, Border border = {});
+  /// Row-major with no gaps, as callers hold inputs and outputs.
+  static Layout dense(const Shape &shape);
+  /// Row-major, but for `innermost`, which is moved to the end. A dimension that varies gets room
+  /// for its largest size, so that strides are constants and only loop counts change between runs.
+  static Layout fixed(const Shape &shape, std::optional<int> innermost = {}, Border border = {});
 
   LinearIndex offsetOf(std::span<const Expr> index) const;
-
-  struct Run {
-    int64_t first;
-    int64_t count;
-  };
-  /// The parts of the memory that hold no element.
-  std::vector<Run> borderRuns(const Extents &extents) const;
 };
 
 } // namespace qc

@@ -16,6 +16,10 @@ Expr ceil(const Expr &x);
 /// Replaces every NaN by one bit pattern.
 Expr canonicalNaN(const Expr &x);
 
+/// Between float32 and the bits of a float16, as a uint16. Rounds half to even.
+Expr toHalfBits(const Expr &x);
+Expr fromHalfBits(const Expr &bits);
+
 /// These take float32, and are within a few units in the last place.
 Expr exp(const Expr &x);
 Expr log(const Expr &x);
@@ -23,6 +27,9 @@ Expr log1p(const Expr &x);
 Expr tanh(const Expr &x);
 Expr erf(const Expr &x);
 Expr sigmoid(const Expr &x);
+/// Their absolute error is that of float32 up to |x| = 1e9.
+Expr sin(const Expr &x);
+Expr cos(const Expr &x);
 /// Its relative error grows with |exponent * log(base)|, unless the exponent is a small constant.
 Expr pow(const Expr &base, const Expr &exponent);
 

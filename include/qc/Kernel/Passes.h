@@ -10,7 +10,8 @@ namespace qc {
 void fuse(Program &program);
 
 /// Puts innermost in each temporary the dimension that its kernels vectorize along. Afterwards each
-/// contraction's input is a temporary, channels last, with a border that covers every read.
+/// contraction's input is in the arena, channels last, with a border that covers every read, and so
+/// are weights that are not constant, with their columns last.
 void assignLayouts(Program &program);
 
 /// The parallel axis along which a map or a reduction is cheapest to vectorize, if any is longer
@@ -18,19 +19,22 @@ void assignLayouts(Program &program);
 std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kernel,
                                       bool withStores);
 
-/// Temporaries share one arena.
+/// One arena holds the named sizes, as int64 values at its start, and then the buffers.
 struct MemoryPlan {
   static constexpr int64_t alignment = 64;
-  /// A kernel may read this many bytes around a temporary, if it ignores them.
-  static constexpr int64_t slack = 64;
+  /// A kernel may read this many bytes around a buffer in the arena, if it ignores them.
+  static constexpr int64_t slack = 512;
 
   std::vector<int64_t> offsets; ///< In bytes, by buffer.
   int64_t size = 0;
 };
 
-MemoryPlan planMemory(const Program &program);
+Result<MemoryPlan> planMemory(const Program &program);
 
-/// For each kernel, the positions in Program::observed of the temporaries that it completes.
-std::vector<std::vector<size_t>> observedAfterEachKernel(const Program &program);
+/// For each kernel, the observed buffers that it completes.
+std::vector<std::vector<Observed>> observedAfterEachKernel(const Program &program);
+
+/// Where each label stands among the kernels.
+std::map<int, size_t> labelPositions(const Program &program);
 
 } // namespace qc

@@ -2,6 +2,8 @@
 // as bitcode, so it uses libc and nothing of the C++ library.
 #pragma once
 
+#include "qc/Support/Limits.h"
+
 #include <stdint.h>
 
 extern "C" {
@@ -13,11 +15,39 @@ struct QcFrame {
   void *const *outputs;
 };
 
+enum QcAction : int64_t { QcComputeTiles, QcJumpIf, QcFailIf };
+
 struct QcStep {
   /// Computes tiles first..end-1. Tiles may run in any order, and at the same time.
   void (*run)(const QcFrame *frame, int64_t first, int64_t end);
-  int64_t tileCount; ///< Below 2^31.
+  int64_t tileCount; ///< Below 2^31 if it is worth sharing.
   int64_t isWorthSharing;
+  /// Gives the condition of a jump or a failure, or a tile count that varies. May be null.
+  int64_t (*evaluate)(const QcFrame *frame);
+  QcAction action;
+  int64_t jumpTarget;
+  const char *failure;
+};
+
+/// A dimension that the caller sets.
+struct QcRange {
+  const char *name;
+  int64_t lowest;
+  int64_t highest;
+};
+
+/// The tensor struct of a compiled model's header.
+struct QcTensor {
+  const char *name;
+  const char *type;
+  int64_t rank;
+  int64_t shape[qc::limits::maxRank];
+  int64_t bytes;
+  int64_t pairCount;
+  const float *scales;
+  const int32_t *offsets;
+  int64_t quantizationAxis;
+  int64_t blockSize;
 };
 
 /// The registers in which an x86 processor lists its features.
@@ -31,9 +61,27 @@ struct QcModel {
   int64_t inputCount;
   int64_t outputCount;
   int64_t requiredFeatures[QcFeatureWords];
+  /// The arena starts with the named sizes. The caller sets the first `rangeCount`.
+  int64_t sizeCount;
+  int64_t rangeCount;
+  const QcRange *ranges;
+  int64_t hasState;
+  /// The inputs and then the outputs, with -1 for what depends on a size. May be null.
+  const QcTensor *tensors;
+  /// Fills those places in a copy of the list, which it gets as the frame's `outputs`.
+  int64_t (*completeTensors)(const QcFrame *frame);
 };
 
-enum QcStatus { QcOk, QcNullArgument, QcUnsupportedProcessor, QcStatusCount };
+enum QcStatus {
+  QcOk,
+  QcNullArgument,
+  QcUnsupportedProcessor,
+  QcUnknownDim,
+  QcDimOutOfRange,
+  QcDimNotSet,
+  QcBadInput,
+  QcNeedsContext,
+};
 
 struct QcContext;
 
@@ -45,10 +93,16 @@ QcContext *qcCreate(const QcModel *model, int threads);
 void qcDestroy(QcContext *context);
 int qcRun(QcContext *context, const void *const *inputs, void *const *outputs);
 
-/// A part of a run, after which the caller may look at the arena.
-int qcRunSteps(QcContext *context, const void *const *inputs, void *const *outputs, int64_t first,
-               int64_t end);
-const char *qcArena(const QcContext *context);
+/// Why the context's last run failed. Empty if it did not.
+const char *qcFailure(const QcContext *context);
+int qcSetDim(QcContext *context, const char *name, int64_t size);
+void qcReset(QcContext *context);
+const QcTensor *qcInput(const QcModel *model, QcContext *context, int index);
+const QcTensor *qcOutput(const QcModel *model, QcContext *context, int index);
+
+/// Has `afterStep` called after each step that computes, so that it can look at the arena.
+void qcWatch(QcContext *context, void (*afterStep)(void *watcher, int64_t step), void *watcher);
+char *qcArena(const QcContext *context);
 
 /// Runs on the calling thread in the caller's memory, which needs no alignment.
 uint64_t qcWorkspaceSize(const QcModel *model);

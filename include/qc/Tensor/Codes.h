@@ -27,8 +27,21 @@ void forEachParameterRun(const Type &type, Visit visit) {
   }
   int64_t length = type.dim(*quantization.axis).value();
   int64_t run = denseStrides(type.extents())[*quantization.axis];
-  for (int64_t first = 0, position = 0; first < size; first += run, ++position)
-    visit(first, run, position % length / quantization.blockSize);
+  int64_t blocks = quantization.pairShape(type.shape())[*quantization.axis].value();
+  if (run == 1) {
+    for (int64_t row = 0; row * length < size; ++row)
+      for (int64_t block = 0, start = 0; block < blocks; ++block, start += quantization.blockSize)
+        visit(row * length + start, std::min(quantization.blockSize, length - start),
+              quantization.isBlocked ? row * blocks + block : block);
+    return;
+  }
+  for (int64_t first = 0, position = 0; first < size; first += run, ++position) {
+    int64_t block = position % length / quantization.blockSize;
+    if (!quantization.isBlocked)
+      visit(first, run, block);
+    for (int64_t i = 0; quantization.isBlocked && i < run; ++i)
+      visit(first + i, int64_t{1}, (position / length * blocks + block) * run + i);
+  }
 }
 
 } // namespace qc

@@ -12,8 +12,20 @@
 
 namespace qc {
 
+/// Both ends are included.
+struct DimRange {
+  static constexpr int64_t unbounded = INT64_MAX;
+
+  int64_t lowest = 0;
+  int64_t highest = unbounded;
+
+  bool operator==(const DimRange &) const = default;
+};
+
 class Dim;
 using DimBindings = std::map<std::string, int64_t>;
+using DimRanges = std::map<std::string, DimRange>;
+using DimSubstitutions = std::map<std::string, Dim>;
 
 /// Sums and products are kept as a polynomial in a canonical order, so equal expressions compare
 /// equal however they were built. Named sizes are never negative.
@@ -23,7 +35,8 @@ public:
   struct Parts;
 
   Dim(int64_t value = 0) : constant_(value) {}
-  static Dim symbol(std::string name);
+  /// Code can be generated for a named size once its range has an upper end.
+  static Dim symbol(std::string name, DimRange range = {});
 
   bool isConstant() const { return !terms_; }
   /// For a constant only.
@@ -33,9 +46,11 @@ public:
 
   /// Replaces the named sizes that `bindings` holds.
   Dim bind(const DimBindings &bindings) const;
+  Dim substitute(const DimSubstitutions &replacements) const;
   void collectSymbols(std::set<std::string> &names) const;
-  /// True if no value of the named sizes can make it negative. False means unknown.
-  bool isNonNegative() const;
+  /// Holds for every value of the named sizes, but may be wider than it need be.
+  DimRange bounds() const;
+  bool isNonNegative() const { return bounds().lowest >= 0; }
 
   friend Dim operator+(const Dim &a, const Dim &b);
   friend Dim operator*(const Dim &a, const Dim &b);
@@ -61,7 +76,12 @@ struct Dim::Parts {
   Form form;
   std::string name; ///< Of a Symbol.
   Dim lhs, rhs;     ///< Of the forms with two operands.
+  DimRange range;   ///< Of a Symbol.
 };
+
+inline Dim ceilDiv(const Dim &value, int64_t divisor) {
+  return floorDiv(value + (divisor - 1), divisor);
+}
 
 /// False only if the two differ for every value of the named sizes.
 bool mayEqual(const Dim &a, const Dim &b);
@@ -72,6 +92,8 @@ using Extents = std::vector<int64_t>;
 bool isStatic(const Shape &shape);
 /// For a static shape only.
 Extents extentsOf(const Shape &shape);
+/// The upper bound of each dimension.
+Extents capacityOf(const Shape &shape);
 Shape shapeOf(std::span<const int64_t> extents);
 Shape bindShape(const Shape &shape, const DimBindings &bindings);
 Dim elementCount(std::span<const Dim> shape);

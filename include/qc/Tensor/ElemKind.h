@@ -18,9 +18,12 @@ enum class ElemKind : uint8_t {
   UInt32,
   Int64,
   UInt64,
+  Float16, ///< Only stored: ops compute in float32 and round their result.
   Float32,
   Float64,
 };
+
+using Half = _Float16;
 
 /// Calls `visitor` with a zero of the C++ type that stores `kind`.
 template <typename Visitor>
@@ -36,6 +39,7 @@ constexpr decltype(auto) visitKind(ElemKind kind, Visitor &&visitor) {
   case ElemKind::UInt32: return visitor(uint32_t{});
   case ElemKind::Int64: return visitor(int64_t{});
   case ElemKind::UInt64: return visitor(uint64_t{});
+  case ElemKind::Float16: return visitor(Half{});
   case ElemKind::Float32: return visitor(float{});
   case ElemKind::Float64: break;
   }
@@ -54,12 +58,11 @@ inline constexpr ElemKind kindOf = [] {
 constexpr int64_t sizeOf(ElemKind kind) {
   return visitKind(kind, [](auto zero) -> int64_t { return sizeof(zero); });
 }
-constexpr bool isFloat(ElemKind kind) {
-  return kind == ElemKind::Float32 || kind == ElemKind::Float64;
-}
+constexpr bool isFloat(ElemKind kind) { return kind >= ElemKind::Float16; }
 constexpr bool isInteger(ElemKind kind) { return !isFloat(kind) && kind != ElemKind::Bool; }
 constexpr bool isSigned(ElemKind kind) {
-  return visitKind(kind, [](auto zero) { return std::is_signed_v<decltype(zero)>; });
+  return isFloat(kind) ||
+         visitKind(kind, [](auto zero) { return std::is_signed_v<decltype(zero)>; });
 }
 
 /// The ends of an integer kind. UInt64's upper end is given as Int64's.

@@ -16,6 +16,9 @@ public:
   /// Filled with zero bytes. `type` is static and has passed Type::verify.
   explicit Tensor(Type type);
 
+  /// Reads `data`, which `owner` keeps alive, in place if it is aligned for the type.
+  static Tensor borrow(Type type, const std::byte *data, std::shared_ptr<const void> owner);
+
   /// `values` fills the shape from the start; elements that it does not reach are zero.
   template <typename T>
   static Tensor of(const Extents &extents, const std::vector<T> &values) {
@@ -54,7 +57,7 @@ public:
     });
   }
 
-  /// The same bytes under another type of the same byte size.
+  /// The same bytes under another type, whose byte size is no larger.
   Tensor withType(Type type) const;
 
   /// Equal types and equal bytes.
@@ -64,6 +67,7 @@ private:
   Type type_;
   int64_t size_;
   std::shared_ptr<std::byte> storage_;
+  bool isBorrowed_ = false;
 };
 
 } // namespace qc

@@ -16,6 +16,16 @@ struct Quantization {
   std::vector<int32_t> offsets; ///< As many as scales.
   std::optional<int> axis;      ///< Along which the parameters vary; none for one pair per tensor.
   int64_t blockSize = 1;        ///< How many neighbours along `axis` share a pair.
+  /// Whether each position on the other axes has pairs of its own too. They then lie row-major, in
+  /// the tensor's shape with one entry for each block along `axis`.
+  bool isBlocked = false;
+  /// Codes of a constant that take 4 bits in files and kernels, though a Tensor keeps them in 8.
+  bool isFourBit = false;
+
+  int64_t lowestCode() const { return isFourBit ? lowestOf(storage) / 16 : lowestOf(storage); }
+  int64_t highestCode() const { return isFourBit ? highestOf(storage) / 16 : highestOf(storage); }
+  /// The shape in which the pairs lie, for a tensor of this shape: 1 where they do not vary.
+  Shape pairShape(const Shape &shape) const;
 
   static Quantization perTensor(ElemKind storage, float scale, int32_t offset);
   static Quantization perAxis(ElemKind storage, int axis, std::vector<float> scales,

@@ -1,6 +1,7 @@
 qc_library(CPU
   SOURCES Compile.cpp Depthwise.cpp ExprEmitter.cpp Instructions.cpp Jit.cpp LoopNest.cpp
-          MachineCode.cpp MatrixPlan.cpp MatrixProduct.cpp Operations.cpp StepEmitter.cpp Target.cpp
+          MachineCode.cpp MatrixEmitter.cpp MatrixTiling.cpp Operations.cpp PackedProduct.cpp
+          PackedWeights.cpp Reductions.cpp Schedule.cpp StepEmitter.cpp StreamedProduct.cpp Target.cpp
           WeightMatrix.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Runtime qc::LLVM)

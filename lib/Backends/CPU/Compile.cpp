@@ -1,7 +1,8 @@
 #include "Compile.h"
 
+#include "Schedule.h"
 #include "Steps.h"
-#include "qc/Graph/Lowering.h"
+#include "qc/Support/StandardFloats.h"
 
 #include <iostream>
 
@@ -11,84 +12,179 @@ namespace {
 /// Below this, handing tiles to other threads costs more than it saves.
 constexpr double minSharedCycles = 10'000;
 
-Result<Program> lowerForCpu(const Graph &graph, const std::vector<std::string> &observed) {
-  Program program = QC_TRY(lower(graph, {.prefersUnsignedCodes = true, .observed = observed}));
-  for (Kernel &kernel : program.kernels)
-    if (const auto *contraction = std::get_if<Contraction>(&kernel.form);
-        contraction && !canPackWeights(program, *contraction))
-      kernel.form = program.asReduction(*contraction);
-  fuse(program);
-  assignLayouts(program);
-  if (std::getenv("QC_DUMP"))
-    std::cerr << program;
-  return program;
-}
-
 StepShape emitKernel(StepEmitter &step, const Kernel &kernel) {
-  if (!std::holds_alternative<Contraction>(kernel.form))
-    return emitLoopNest(step, kernel);
+  const auto *contraction = std::get_if<Contraction>(&kernel.form);
+  if (!contraction)
+    return std::holds_alternative<Sequence>(kernel.form) ? emitSequence(step, kernel)
+                                                         : emitLoopNest(step, kernel);
+  if (!step.program().buffer(contraction->weights.buffer).contents)
+    return emitStreamedProduct(step, kernel);
   std::optional<StepShape> depthwise = emitDepthwise(step, kernel);
-  return depthwise ? *depthwise : emitMatrixProduct(step, kernel);
+  return depthwise ? *depthwise : emitPackedProduct(step, kernel);
 }
 
-/// The arena is shared, so a border has to be filled again in each run.
-StepShape emitBorderFill(StepEmitter &step, BufferId id, const std::vector<Layout::Run> &runs) {
+/// Fills the border of the dimensions in `dims`, outermost first, within the block at `offset`.
+void fillBorder(StepEmitter &step, BufferId id, std::span<const int> dims, Value *offset) {
   const Buffer &buffer = step.program().buffer(id);
-  std::map<int64_t, std::vector<int64_t>> startsByLength;
-  for (const Layout::Run &run : runs)
-    startsByLength[run.count].push_back(run.first);
-  for (const auto &[length, starts] : startsByLength) {
-    Value *table = step.addConstant(Tensor::of({std::ssize(starts)}, starts));
-    step.loop(std::ssize(starts), {}, [&](Value *run, const Values &) {
-      Value *start = step.loadEntry(table, run);
-      step.CreateMemSet(step.elementAddress(id, start), step.getInt8(buffer.layout.borderFill),
-                        length * sizeOf(buffer.kind), llvm::Align(1));
-      return Values();
+  const Border &border = buffer.layout.border;
+  if (std::ranges::all_of(dims,
+                          [&](int dim) { return border.before[dim] + border.after[dim] == 0; }))
+    return;
+  int dim = dims.front();
+  int64_t stride = buffer.layout.strides[dim].value();
+  auto fill = [&](const Dim &first, int64_t count) {
+    step.CreateMemSet(step.elementAddress(id, step.multiplyAdd(step.size(first), stride, offset)),
+                      step.getInt8(border.fill), count * stride * sizeOf(buffer.kind),
+                      llvm::Align(1));
+  };
+  fill(0, border.before[dim]);
+  fill(buffer.shape[dim] + border.before[dim], border.after[dim]);
+  step.loop(buffer.shape[dim], [&](Value *position) {
+    fillBorder(step, id, dims.subspan(1),
+               step.multiplyAdd(step.CreateNSWAdd(position, step.index(border.before[dim])), stride,
+                                offset));
+  });
+}
+
+class StepList {
+public:
+  StepList(ModuleState &state, CompiledSteps &compiled)
+      : state_(state), program_(state.program), steps_(compiled.steps) {}
+
+  void addKernels() {
+    std::vector<std::vector<Observed>> completed = observedAfterEachKernel(program_);
+    for (size_t position = 0; position < program_.kernels.size(); ++position) {
+      const Kernel &kernel = program_.kernels[position];
+      if (std::holds_alternative<Control>(kernel.form)) {
+        addControl(kernel);
+        continue;
+      }
+      if (const auto *contraction = std::get_if<Contraction>(&kernel.form))
+        addBorderFill(contraction->input.buffer);
+      addTiles([&](StepEmitter &step) { return emitKernel(step, kernel); });
+      if (std::getenv("QC_DUMP"))
+        std::cerr << "K " << steps_.size() - 1 << " " << kernel.form.index() << " "
+                  << product(capacityOf(kernel.extents)) *
+                         product(capacityOf(kernel.reducedExtents()))
+                  << " [" << join(capacityOf(kernel.extents), ",") << "]["
+                  << join(capacityOf(kernel.reducedExtents()), ",") << "]" << kernel.name << "/"
+                  << kernel.stores.size() << "\n"; // DEBUG
+      for (const auto &[listed, id] : completed[position]) {
+        const Buffer &buffer = program_.buffer(id);
+        int64_t offset =
+            state_.memory.offsets[indexOf(id)] + buffer.layout.origin * sizeOf(buffer.kind);
+        steps_.back().observed.push_back(
+            {listed, offset, buffer.shape, extentsOf(buffer.layout.strides)});
+      }
+    }
+    for (Step &step : steps_)
+      if (step.action == QcJumpIf)
+        step.jumpTarget = labels_.at(step.jumpTarget);
+  }
+
+private:
+  std::string addEvaluation(const Expr &value) {
+    std::string name = concat("value", steps_.size());
+    StepEmitter step(state_, name, StepEmitter::Returns::Integer);
+    step.CreateRet(ExprEmitter(step, {}).emit(cast(ElemKind::Int64, value)));
+    return name;
+  }
+
+  void addTiles(const std::function<StepShape(StepEmitter &)> &emit) {
+    std::string name = concat("step", steps_.size());
+    StepEmitter step(state_, name, StepEmitter::Returns::Nothing);
+    auto [tileCount, cycles] = emit(step);
+    step.CreateRetVoid();
+    int64_t most = tileCount.bounds().highest;
+    steps_.push_back({name, most, most > 1 && most <= INT32_MAX && cycles >= minSharedCycles,
+                      tileCount.isConstant() ? "" : addEvaluation(Expr::size(tileCount))});
+  }
+
+  /// The arena is shared, so a border has to be filled again in each run.
+  void addBorderFill(BufferId id) {
+    const Buffer &buffer = program_.buffer(id);
+    if (buffer.layout.size == product(capacityOf(buffer.shape)))
+      return;
+    const Border &border = buffer.layout.border;
+    std::vector<int> dims;
+    for (int dim = 0; dim < std::ssize(buffer.shape); ++dim)
+      if (buffer.shape[dim].bounds().highest + border.before[dim] + border.after[dim] > 1)
+        dims.push_back(dim);
+    std::ranges::sort(dims, std::greater(),
+                      [&](int dim) { return buffer.layout.strides[dim].value(); });
+    addTiles([&](StepEmitter &step) {
+      fillBorder(step, id, dims, step.index(0));
+      return StepShape{1, 0};
     });
   }
-  return {1, 0};
+
+  void addControl(const Kernel &kernel) {
+    const auto &control = std::get<Control>(kernel.form);
+    switch (control.action) {
+    case Control::Action::Label:
+      labels_[control.label] = std::ssize(steps_);
+      break;
+    case Control::Action::Jump:
+      steps_.push_back({.evaluate = addEvaluation(control.value),
+                        .action = QcJumpIf,
+                        .jumpTarget = control.label});
+      break;
+    case Control::Action::Fail:
+      steps_.push_back(
+          {.evaluate = addEvaluation(control.value), .action = QcFailIf, .failure = kernel.name});
+      break;
+    case Control::Action::SetSize:
+      addTiles([&](StepEmitter &step) {
+        step.CreateStore(ExprEmitter(step, {}).emit(control.value), step.sizeAddress(control.size));
+        return StepShape{1, 0};
+      });
+    }
+  }
+
+  ModuleState &state_;
+  const Program &program_;
+  std::vector<Step> &steps_;
+  std::map<int64_t, int64_t> labels_;
+};
+
+void emitCompleteTensors(ModuleState &state, const CompiledSteps &compiled) {
+  StepEmitter step(state, completeTensorsFunction, StepEmitter::Returns::Integer);
+  Value *tensor = step.frameField(offsetof(QcFrame, outputs));
+  for (const std::vector<Port> &ports : {compiled.inputs, compiled.outputs})
+    for (const auto &[name, type] : ports) {
+      auto store = [&](size_t offset, const Dim &value) {
+        if (!value.isConstant())
+          step.CreateStore(step.size(max(value, 0)), step.advance(tensor, offset));
+      };
+      for (int axis = 0; axis < type.rank(); ++axis)
+        store(offsetof(QcTensor, shape) + axis * sizeof(int64_t), type.dim(axis));
+      store(offsetof(QcTensor, bytes), elementCount(type.shape()) * sizeOf(type.kind()));
+      tensor = step.advance(tensor, sizeof(QcTensor));
+    }
+  step.CreateRet(step.index(0));
 }
 
 } // namespace
 
-Result<CompiledSteps> emitSteps(const Graph &graph, const std::vector<std::string> &observed,
-                                const Target &target, llvm::Module &module) {
-  Program program = QC_TRY(lowerForCpu(graph, observed));
-  MemoryPlan memory = planMemory(program);
-  CompiledSteps compiled{.arenaBytes = memory.size};
-  ModuleState state{module, target, program, memory, compiled.constants};
-  auto addStep = [&](const std::function<StepShape(StepEmitter &)> &emit) {
-    std::string name = concat("step", compiled.steps.size());
-    StepEmitter step(state, name);
-    StepShape shape = emit(step);
-    step.finish();
-    bool canShare = shape.tileCount > 1 && shape.tileCount <= INT32_MAX;
-    compiled.steps.push_back({name, shape.tileCount, canShare && shape.cycles >= minSharedCycles});
-  };
+Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
+                                llvm::Module &module) {
+  StandardFloats floats;
+options.prefersUnsignedCodes = true;
+  Program program = QC_TRY(lower(graph, options));
+  scheduleForCpu(program);
+  MemoryPlan memory = QC_TRY(planMemory(program));
+  CompiledSteps compiled{Signature(program), program.sizes, !options.states.empty(), memory.size};
+  for (ValueId id : graph.inputs())
+    if (const qc::Value &input = graph.value(id);
+        std::ranges::count(options.states, input.name, &StatePair::input) == 0)
+      compiled.inputs.push_back({input.name, input.type});
+  for (const Output &output : graph.outputs())
+    if (std::ranges::count(options.states, output.name, &StatePair::output) == 0)
+      compiled.outputs.push_back({output.name, graph.type(output.value)});
 
-  std::vector<std::vector<size_t>> completed = observedAfterEachKernel(program);
-  std::set<BufferId> filled;
-  for (size_t position = 0; position < program.kernels.size(); ++position) {
-    const Kernel &kernel = program.kernels[position];
-    if (const auto *contraction = std::get_if<Contraction>(&kernel.form)) {
-      BufferId input = contraction->input.buffer;
-      auto runs = program.buffer(input).layout.borderRuns(program.buffer(input).extents);
-      if (!runs.empty() && filled.insert(input).second)
-        addStep([&](StepEmitter &step) { return emitBorderFill(step, input, runs); });
-    }
-    addStep([&](StepEmitter &step) { return emitKernel(step, kernel); });
-    if (std::getenv("QC_DUMP"))
-      std::cerr << "K " << compiled.steps.size() - 1 << " " << kernel.form.index() << " "
-                << product(kernel.extents) * product(kernel.reducedExtents()) << " ["
-                << join(kernel.extents, ",") << "][" << join(kernel.reducedExtents(), ",") << "]\n";
-    for (size_t watched : completed[position]) {
-      BufferId id = program.observed[watched];
-      const Buffer &buffer = program.buffer(id);
-      int64_t offset = memory.offsets[indexOf(id)] + buffer.layout.origin * sizeOf(buffer.kind);
-      compiled.steps.back().observed.push_back(
-          {watched, offset, buffer.extents, buffer.layout.strides});
-    }
-  }
+  ModuleState state{module, target, program, memory, compiled.constants};
+  StepList(state, compiled).addKernels();
+  emitCompleteTensors(state, compiled);
   return compiled;
 }
 

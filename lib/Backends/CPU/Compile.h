@@ -1,40 +1,57 @@
-// From a graph to an LLVM module with one function for each step. The JIT and the library writer
-// both start from it.
+// From a graph to an LLVM module with functions for each step. The JIT and the library writer both
+// start from it.
 #pragma once
 
 #include "ConstantPool.h"
 #include "Target.h"
-#include "qc/Backends/Backend.h"
+#include "qc/Graph/Lowering.h"
 
 namespace llvm {
-class LLVMContext;
 class Module;
 } // namespace llvm
 
 namespace qc::cpu {
 
 struct ObservedTensor {
-  size_t position; ///< In CompileOptions::observed.
+  size_t position; ///< In LoweringOptions::observed.
   int64_t arenaOffset;
-  Extents extents;
+  Shape shape;
   Extents strides;
 };
 
+/// A QcStep, with its functions by name. An empty name is a null pointer.
 struct Step {
-  std::string function;
-  int64_t tileCount;
-  bool isWorthSharing;
+  std::string run;
+  int64_t tileCount = 0;
+  bool isWorthSharing = false;
+  std::string evaluate;
+  QcAction action = QcComputeTiles;
+  int64_t jumpTarget = 0;
+  std::string failure;
   std::vector<ObservedTensor> observed; ///< Those that are complete after this step.
 };
 
+struct Port {
+  std::string name;
+  Type type;
+};
+
+/// The name of QcModel::completeTensors.
+inline const std::string completeTensorsFunction = "completeTensors";
+
 struct CompiledSteps {
+  Signature signature;
+  Shape sizes;
+  bool hasState;
+  int64_t arenaBytes;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
   std::vector<Step> steps;
   ConstantPool constants;
-  int64_t arenaBytes;
 };
 
 /// Adds the steps' functions to `module`.
-Result<CompiledSteps> emitSteps(const Graph &graph, const std::vector<std::string> &observed,
-                                const Target &target, llvm::Module &module);
+Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
+                                llvm::Module &module);
 
 } // namespace qc::cpu

@@ -29,10 +29,10 @@ public:
     Exprs axes(kernel.rank() + strides.reduced.size());
     rows_ = mergeAxes(kernel, classes.rows, RowAxis, axes);
     width_ = mergeAxes(kernel, width, WidthAxis, axes);
-    channels_ = mergeAxes(kernel, classes.groups, ChannelAxis, axes);
+    channels_ = mergeAxes(kernel, classes.groups, ChannelAxis, axes).value();
     stores_ = withAxes(kernel, axes).stores;
     input_.index = substituteAxes(input_.index, axes);
-    splitTaps(kernel.reducedExtents(), strides.reduced);
+    splitTaps(extentsOf(kernel.reducedExtents()), strides.reduced);
     chooseTile();
   }
 
@@ -40,18 +40,17 @@ public:
     Value *packed = step_.addConstant(pack());
     tapRowTable_ = step_.addConstant(Tensor::of({std::ssize(tapRows_)}, tapRows_));
     int64_t blockBytes = (1 + weights_.depth()) * blockChannels() * sizeOf(sumKind_);
-    int64_t tilesPerRow = ceilDiv(width_, tileWidth_);
+    Dim tilesPerRow = ceilDiv(width_, tileWidth_);
     step_.forEachTile([&](Value *tile) {
-      Value *row = step_.CreateUDiv(tile, step_.index(tilesPerRow));
+      Value *row = step_.CreateUDiv(tile, step_.size(tilesPerRow));
       Value *x =
-          step_.blockStart(step_.CreateURem(tile, step_.index(tilesPerRow)), tileWidth_, width_);
-      step_.loop(ceilDiv(channels_, blockChannels()), {}, [&](Value *block, const Values &) {
+          step_.blockStart(step_.CreateURem(tile, step_.size(tilesPerRow)), tileWidth_, width_);
+      step_.loop(ceilDiv(channels_, blockChannels()), [&](Value *block) {
         emitBlock({row, x, step_.blockStart(block, blockChannels(), channels_)},
                   step_.advance(packed, step_.CreateNSWMul(block, step_.index(blockBytes))));
-        return Values();
       });
     });
-    double registers = static_cast<double>(rows_) * width_ * channels_ / lanes_;
+    double registers = static_cast<double>((rows_ * width_).bounds().highest) * channels_ / lanes_;
     return {rows_ * tilesPerRow, registers * (weights_.depth() + 2)};
   }
 
@@ -73,11 +72,13 @@ private:
     lanes_ = static_cast<int>(
         std::bit_floor<uint64_t>(std::min<int64_t>(channels_, step_.target().lanes())));
     // Two registers of sums pack into bytes more cheaply than one, unless much of it is overlap.
-    vectors_ = roundUp(channels_, 2 * lanes_) * 8 <= roundUp(channels_, lanes_) * 9 ? 2 : 1;
+    vectors_ = channels_ >= 2 * lanes_ && roundUp(channels_, 2 * lanes_) * 8 <= roundUp(channels_, lanes_) * 9 ? 2 : 1;
     int64_t spare = std::min<int64_t>(tapsPerRow_, 5) + 3;
     int64_t widest = std::min<int64_t>((step_.target().vectorRegisters() - spare) / vectors_, 8);
-    auto cost = [&](int64_t tile) { return ceilDiv(width_, tile) * (2 * tile + 1); };
-    for (int64_t tile = 2; tile <= std::min(widest, width_); ++tile)
+    auto cost = [&](int64_t tile) {
+      return ceilDiv(width_.bounds().highest, tile) * (2 * tile + 1);
+    };
+    for (int64_t tile = 2; tile <= std::min(widest, width_.bounds().lowest); ++tile)
       if (cost(tile) <= cost(tileWidth_))
         tileWidth_ = tile;
   }
@@ -157,7 +158,8 @@ private:
   ElemKind sumKind_;
   WeightMatrix weights_;
   std::vector<Store> stores_;
-  int64_t rows_, width_, channels_;
+  Dim rows_, width_;
+  int64_t channels_;
   int64_t widthStride_ = 0, tapStride_ = 0, tapsPerRow_ = 1, tileWidth_ = 1;
   std::vector<int64_t> tapRows_;
   int lanes_ = 1, vectors_ = 1;

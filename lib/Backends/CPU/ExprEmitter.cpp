@@ -40,6 +40,8 @@ Value *ExprEmitter::emitNode(const Expr &expr, int lanes) {
       return llvm::ConstantFP::get(step_.typeOf(expr.kind()), expr.value().real);
     return llvm::ConstantInt::get(step_.typeOf(expr.kind()), expr.value().integer,
                                   isSigned(expr.kind()));
+  case ExprOp::Size:
+    return step_.size(expr.dim());
   case ExprOp::Axis: {
     Value *first = points_.axes[expr.axisPosition()];
     if (lanes == 1)
@@ -115,6 +117,12 @@ Value *ExprEmitter::emitLoad(const Expr &load, int lanes) {
 }
 
 void ExprEmitter::emitStores(const std::vector<Store> &stores) {
+  // A Sequence may read what it writes, so every load comes before the first store.
+  for (const Store &store : stores) {
+    emit(store.value);
+    if (points_.lanes == 1)
+      address(store.buffer, store.index);
+  }
   for (const Store &store : stores) {
     Value *value = emit(store.value);
     if (store.value.kind() == ElemKind::Bool)
@@ -134,14 +142,14 @@ Kernel withAxes(Kernel kernel, const Exprs &axes) {
   return kernel;
 }
 
-int64_t mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes) {
-  Extents extents;
+Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes) {
+  Shape extents;
   for (int axis : group)
     extents.push_back(kernel.extents[axis]);
-  Exprs parts = unflattenIndex(Expr::axis(position, product(extents)), extents);
+  Exprs parts = unflattenIndex(Expr::axis(position, elementCount(extents)), extents);
   for (size_t i = 0; i < group.size(); ++i)
     axes[group[i]] = parts[i];
-  return product(extents);
+  return elementCount(extents);
 }
 
 double instructionCount(const Exprs &roots) {

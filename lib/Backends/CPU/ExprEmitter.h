@@ -46,7 +46,7 @@ Value *emitOperation(StepEmitter &step, const Expr &expr, const Values &operands
 /// The kernel with `axes[i]` in the place of each axis i.
 Kernel withAxes(Kernel kernel, const Exprs &axes);
 /// Makes `axes[group[i]]` the parts of one new axis at `position`, and returns that axis's extent.
-int64_t mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes);
+Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes);
 /// About how many instructions one vector of these takes.
 double instructionCount(const Exprs &roots);
 

@@ -27,8 +27,12 @@ public:
 
     llvm::LLVMContext context;
     llvm::Module module("model", context);
-    CompiledSteps compiled = QC_TRY(emitSteps(graph, options.observed, target, module));
+    CompiledSteps compiled = QC_TRY(
+        emitSteps(graph, {.isReproducible = options.isReproducible, .observed = options.observed},
+                  target, module));
     steps_ = std::move(compiled.steps);
+    signature_ = compiled.signature;
+    sizes_ = compiled.sizes;
     QC_TRY(link(QC_TRY(generateCode(module, target, CodeFormat::Object))));
 
     constants_.reset(static_cast<char *>(qcAllocate(compiled.constants.size())));
@@ -41,6 +45,7 @@ public:
     model_.arenaBytes = compiled.arenaBytes;
     model_.inputCount = std::ssize(graph.inputs());
     model_.outputCount = std::ssize(graph.outputs());
+    model_.sizeCount = std::ssize(sizes_);
     context_.reset(qcCreate(&model_, options.threads));
     if (!context_)
       return systemError("could not get threads and ", compiled.arenaBytes, " bytes to work in");
@@ -48,42 +53,65 @@ public:
   }
 
   ~JitExecutable() override {
-    for (size_t i = 0; i < times_.size(); ++i) {
-      std::ranges::sort(times_[i]);
-      std::cerr << "T " << i << " " << times_[i][times_[i].size() / 4] << "\n";
-    }
-  }
+    for (size_t i = 0; i < times_.size(); ++i)
+      if (!times_[i].empty()) {
+        std::ranges::sort(times_[i]);
+        std::cerr << "T " << i << " " << times_[i][times_[i].size() / 4] << "\n";
+      }
+  } // DEBUG
   std::vector<std::vector<double>> times_;
+  std::chrono::steady_clock::time_point last_; // DEBUG
 
   Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
-             const Observer &observer) override {
-    if (std::ssize(inputs) != model_.inputCount || std::ssize(outputs) != model_.outputCount)
-      return invalidInput("the model has ", model_.inputCount, " inputs and ", model_.outputCount,
-                          " outputs");
-    static bool timed = std::getenv("QC_DUMP");
-    if (timed) {
-      times_.resize(model_.stepCount);
-      for (int64_t i = 0; i < model_.stepCount; ++i) {
-        auto t = std::chrono::steady_clock::now();
-        qcRunSteps(context_.get(), inputs.data(), outputs.data(), i, i + 1);
-        times_[i].push_back(
-            std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - t)
-                .count());
-      }
-      return {};
-    }
-    int64_t stepsAtOnce = observer ? 1 : model_.stepCount;
-    for (int64_t first = 0; first < model_.stepCount; first += stepsAtOnce) {
-      if (int status =
-              qcRunSteps(context_.get(), inputs.data(), outputs.data(), first, first + stepsAtOnce))
-        return invalidInput(qcStatusText(status));
-      if (observer)
-        show(steps_[first], observer);
-    }
+             DimBindings &sizes, const Observer &observer) override {
+    QC_TRY(signature_->check(inputs.size(), outputs.size(), sizes));
+    for (size_t slot = 0; slot < signature_->givenSizes.size(); ++slot)
+      sizeSlots()[slot] = sizes_[slot].bind(sizes).value();
+    observer_ = &observer;
+    auto afterStep = [](void *self, int64_t step) {
+      static_cast<JitExecutable *>(self)->show(step);
+    };
+    qcWatch(context_.get(), observer ? +afterStep : nullptr, this);
+    if (std::getenv("QC_DUMP")) {
+      times_.resize(steps_.size());
+      last_ = std::chrono::steady_clock::now();
+      qcWatch(
+          context_.get(),
+          [](void *p, int64_t step) {
+            auto *self = static_cast<JitExecutable *>(p);
+            auto now = std::chrono::steady_clock::now();
+            self->times_[step].push_back(
+                std::chrono::duration<double, std::micro>(now - self->last_).count());
+            self->last_ = now;
+          },
+          this);
+    } // DEBUG
+    if (qcRun(context_.get(), inputs.data(), outputs.data()) != QcOk)
+      return invalidInput(qcFailure(context_.get()));
+    sizes.merge(presentSizes());
     return {};
   }
 
 private:
+  int64_t *sizeSlots() const { return reinterpret_cast<int64_t *>(qcArena(context_.get())); }
+
+  DimBindings presentSizes() const {
+    DimBindings sizes;
+    for (size_t slot = 0; slot < sizes_.size(); ++slot)
+      sizes[sizes_[slot].parts().name] = sizeSlots()[slot];
+    return sizes;
+  }
+
+  template <typename Function>
+  Result<Function> find(const std::string &name) {
+    if (name.empty())
+      return Function();
+    auto address = jit_->lookup(name);
+    if (!address)
+      return jitError(address.takeError());
+    return address->toPtr<Function>();
+  }
+
   Status link(const std::string &object) {
     auto jit = llvm::orc::LLJITBuilder().create();
     if (!jit)
@@ -94,22 +122,26 @@ private:
     if (llvm::Error error = jit_->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
       return jitError(std::move(error));
     for (const Step &step : steps_) {
-      auto address = jit_->lookup(step.function);
-      if (!address)
-        return jitError(address.takeError());
-      functions_.push_back(
-          {address->toPtr<decltype(QcStep::run)>(), step.tileCount, step.isWorthSharing});
+      auto run = QC_TRY(find<decltype(QcStep::run)>(step.run));
+      auto evaluate = QC_TRY(find<decltype(QcStep::evaluate)>(step.evaluate));
+      functions_.push_back({run, step.tileCount, step.isWorthSharing, evaluate, step.action,
+                            step.jumpTarget, step.failure.c_str()});
     }
     return {};
   }
 
-  void show(const Step &step, const Observer &observer) const {
-    for (const ObservedTensor &tensor : step.observed)
-      observer(tensor.position,
-               {reinterpret_cast<const float *>(qcArena(context_.get()) + tensor.arenaOffset),
-                tensor.extents, tensor.strides});
+  void show(int64_t step) const {
+    for (const ObservedTensor &tensor : steps_[step].observed) {
+      TensorView view{reinterpret_cast<const float *>(qcArena(context_.get()) + tensor.arenaOffset),
+                      capacityOf(bindShape(tensor.shape, presentSizes())), tensor.strides};
+      if (product(view.extents) > 0)
+        (*observer_)(tensor.position, view);
+    }
   }
 
+  std::optional<Signature> signature_;
+  Shape sizes_;
+  const Observer *observer_ = nullptr;
   std::unique_ptr<llvm::orc::LLJIT> jit_;
   std::vector<Step> steps_;
   std::vector<QcStep> functions_;

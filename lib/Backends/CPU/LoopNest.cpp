@@ -3,19 +3,14 @@
 #include "Steps.h"
 
 #include <bit>
-#include <numeric>
 
 namespace qc::cpu {
 namespace {
 
-/// The axes after merging. A reduction's own follow.
 enum Axis { RowAxis, VectorAxis, FirstReducedAxis };
 
 /// Long rows are cut into tiles of this many vectors, so that threads can share them.
 constexpr int64_t vectorsPerTile = 256;
-/// Windows up to this size are written out, so that their bounds checks are shared.
-constexpr int64_t maxUnrolledTerms = 9;
-
 struct Access {
   BufferId buffer;
   Exprs index;
@@ -42,11 +37,12 @@ bool continues(const Program &program, const Kernel &kernel, int outer, int inne
     });
     return uses;
   };
-  return std::ranges::none_of(kernel.expressions(), usesPosition) &&
+  return kernel.extents[inner].isConstant() && kernel.extents[outer].isConstant() &&
+         std::ranges::none_of(kernel.expressions(), usesPosition) &&
          std::ranges::all_of(accessesOf(kernel), [&](const Access &access) {
            LinearIndex offset = program.buffer(access.buffer).layout.offsetOf(access.index);
            std::optional<int64_t> stride = offset.strideAlong(inner);
-           return stride && offset.strideAlong(outer) == *stride * kernel.extents[inner];
+           return stride && offset.strideAlong(outer) == *stride * kernel.extents[inner].value();
          });
 }
 
@@ -56,7 +52,7 @@ Kernel mergeIntoRows(const Program &program, const Kernel &kernel, std::optional
   LinearIndex stored = program.buffer(store.buffer).layout.offsetOf(store.index);
   std::vector<int> rows;
   for (int axis = 0; axis < kernel.rank(); ++axis)
-    if (kernel.extents[axis] > 1 && axis != vectorAxis)
+    if (kernel.extents[axis] != 1 && axis != vectorAxis)
       rows.push_back(axis);
   std::ranges::sort(rows, {}, [&](int axis) {
     return std::pair(-stored.strideAlong(axis).value_or(INT64_MAX), axis);
@@ -72,8 +68,8 @@ Kernel mergeIntoRows(const Program &program, const Kernel &kernel, std::optional
   }
 
   Exprs axes(kernel.rank());
-  Extents extents = {mergeAxes(kernel, rows, RowAxis, axes),
-                     mergeAxes(kernel, inner, VectorAxis, axes)};
+  Shape extents = {mergeAxes(kernel, rows, RowAxis, axes),
+                   mergeAxes(kernel, inner, VectorAxis, axes)};
   std::ranges::copy(axesOver(kernel.reducedExtents(), FirstReducedAxis), std::back_inserter(axes));
   Kernel merged = withAxes(kernel, axes);
   merged.extents = extents;
@@ -89,108 +85,82 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
     return stride && (*stride == 0 || *stride == 1);
   });
   int widest = !isContiguous ? native : kernel.reducedExtents().empty() ? 2 * native : 4 * native;
-  int64_t extent = kernel.extents[VectorAxis];
+  int64_t extent = kernel.extents[VectorAxis].bounds().highest;
+  // A row that turns out shorter than the vector is done an element at a time.
+  if (kernel.extents[VectorAxis].bounds().lowest < widest &&
+      !kernel.extents[VectorAxis].isConstant())
+    widest = native;
   int lanes = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(extent, widest)));
   while (lanes > native && roundUp(extent, lanes / 2) * 9 < roundUp(extent, lanes) * 8)
     lanes /= 2;
   return lanes;
 }
 
-class ReductionEmitter {
-public:
-  ReductionEmitter(StepEmitter &step, const Reduction &reduction, VectorPoints points)
-      : step_(step), reduction_(reduction), points_(std::move(points)) {
-    points_.axes.resize(FirstReducedAxis + reduction.extents.size());
-    if (reduction.isInterleaved) {
-      points_.vectorAxis = static_cast<int>(points_.axes.size()) - 1;
-      points_.lanes = Reduction::lanes;
-    }
-  }
-
-  Value *emit() {
-    Value *partial = emitAxis(0, ExprEmitter(step_, points_).emit(reduction_.identity()));
-    for (int half = reduction_.isInterleaved ? Reduction::lanes / 2 : 0; half > 0; half /= 2)
-      partial = combine(step_.lanesOf(partial, 0, half), step_.lanesOf(partial, half, half));
-    return partial;
-  }
-
-private:
-  Value *combine(Value *partial, Value *term) {
-    ElemKind kind = reduction_.term.kind();
-    // Two unknown operands stand for the real ones, so that nothing simplifies.
-    Expr shape = Expr::apply(
-        reduction_.combine, kind,
-        {Expr::accumulator(kind, Range::full(kind)), Expr::load({}, kind, Range::full(kind), {})});
-    return emitOperation(step_, shape, {partial, term});
-  }
-
-  Value *emitAxis(size_t axis, Value *partial) {
-    if (axis == reduction_.extents.size())
-      return combine(partial, ExprEmitter(step_, points_).emit(reduction_.term));
-    int64_t extent = reduction_.extents[axis];
-    auto at = [&](Value *position, Value *soFar) {
-      points_.axes[FirstReducedAxis + axis] = position;
-      return emitAxis(axis + 1, soFar);
-    };
-    if (!reduction_.isInterleaved && product(reduction_.extents) <= maxUnrolledTerms) {
-      for (int64_t position = 0; position < extent; ++position)
-        partial = at(step_.index(position), partial);
-      return partial;
-    }
-    bool isVector = reduction_.isInterleaved && axis + 1 == reduction_.extents.size();
-    int64_t width = isVector ? Reduction::lanes : 1;
-    partial = step_.loop(extent / width, {partial}, [&](Value *position, const Values &carried) {
-      return Values{at(step_.CreateNSWMul(position, step_.index(width)), carried[0])};
-    })[0];
-    return extent % width == 0 ? partial : combine(partial, lastTerms(extent));
-  }
-
-  /// The terms after a row's last whole vector, filled up with the identity.
-  Value *lastTerms(int64_t extent) {
-    int left = static_cast<int>(extent % Reduction::lanes);
-    points_.axes.back() = step_.index(extent - Reduction::lanes);
-    ExprEmitter emitter(step_, points_);
-    std::vector<int> mask(Reduction::lanes);
-    std::iota(mask.begin(), mask.end(), Reduction::lanes - left);
-    return step_.CreateShuffleVector(emitter.emit(reduction_.term),
-                                     emitter.emit(reduction_.identity()), mask);
-  }
-
-  StepEmitter &step_;
-  const Reduction &reduction_;
-  VectorPoints points_;
-};
+void emitPoints(StepEmitter &step, const Kernel &kernel, VectorPoints points) {
+  if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
+    points.accumulator = emitReduction(step, *reduction, points);
+  ExprEmitter(step, points).emitStores(kernel.stores);
+}
 
 } // namespace
 
 StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
-  const auto *rowReduction = std::get_if<Reduction>(&original.form);
-  bool isInterleaved = rowReduction && rowReduction->isInterleaved;
+  const auto *reduction = std::get_if<Reduction>(&original.form);
   Kernel kernel = mergeIntoRows(step.program(), original,
-                                isInterleaved ? std::nullopt
-                                              : cheapestVectorAxis(step.program(), original, true));
+                                reduction && vectorizesAlongTerms(*reduction)
+                                    ? std::nullopt
+                                    : cheapestVectorAxis(step.program(), original, true));
+  const Dim &extent = kernel.extents[VectorAxis];
   int lanes = chooseLanes(step, kernel);
-  int64_t vectors = ceilDiv(kernel.extents[VectorAxis], lanes);
-  int64_t tilesPerRow = ceilDiv(vectors, vectorsPerTile);
-  int64_t tileLength = ceilDiv(vectors, tilesPerRow);
+  Dim vectors = ceilDiv(extent, lanes);
+  int64_t tilesPerRow = ceilDiv(vectors.bounds().highest, vectorsPerTile);
 
   step.forEachTile([&](Value *tile) {
     Value *row = step.CreateUDiv(tile, step.index(tilesPerRow));
-    Value *first =
-        step.blockStart(step.CreateURem(tile, step.index(tilesPerRow)), tileLength, vectors);
-    step.loop(tileLength, {}, [&](Value *position, const Values &) {
-      Value *start =
-          step.blockStart(step.CreateNSWAdd(first, position), lanes, kernel.extents[VectorAxis]);
-      VectorPoints points{{row, start}, VectorAxis, lanes};
-      if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
-        points.accumulator = ReductionEmitter(step, *reduction, points).emit();
-      ExprEmitter(step, points).emitStores(kernel.stores);
-      return Values();
-    });
+    Value *part = step.CreateURem(tile, step.index(tilesPerRow));
+    auto boundary = [&](Value *position) {
+      return step.CreateUDiv(step.CreateNSWMul(position, step.size(vectors)),
+                             step.index(tilesPerRow));
+    };
+    // With fewer vectors than tiles, some tiles repeat one.
+    Value *first = boundary(part);
+    Value *end = step.CreateBinaryIntrinsic(llvm::Intrinsic::smax,
+                                            boundary(step.CreateNSWAdd(part, step.index(1))),
+                                            step.CreateNSWAdd(first, step.index(1)));
+    step.ifAtLeast(
+        extent, lanes,
+        [&] {
+          step.loop(first, end, [&](Value *vector) {
+            emitPoints(step, kernel,
+                       {{row, step.blockStart(vector, lanes, extent)}, VectorAxis, lanes});
+          });
+          return Values();
+        },
+        [&] {
+          step.loop(extent, [&](Value *position) { emitPoints(step, kernel, {{row, position}}); });
+          return Values();
+        });
   });
-  double elements = static_cast<double>(product(kernel.extents)) * product(kernel.reducedExtents());
+  double elements = static_cast<double>(product(capacityOf(kernel.extents))) *
+                    product(capacityOf(kernel.reducedExtents()));
   return {kernel.extents[RowAxis] * tilesPerRow,
           elements * instructionCount(kernel.expressions()) / (2 * step.target().lanes())};
+}
+
+StepShape emitSequence(StepEmitter &step, const Kernel &kernel) {
+  Values axes;
+  auto emitFrom = [&](auto &self) -> void {
+    if (axes.size() == kernel.extents.size()) {
+      ExprEmitter(step, {axes}).emitStores(kernel.stores);
+      return;
+    }
+    step.loop(kernel.extents[axes.size()], [&](Value *position) {
+      axes.push_back(position);
+      self(self);
+    });
+  };
+  emitFrom(emitFrom);
+  return {1, 0};
 }
 
 } // namespace qc::cpu

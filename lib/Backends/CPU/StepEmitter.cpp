@@ -1,14 +1,18 @@
 #include "StepEmitter.h"
 
+#include "ExprEmitter.h"
+
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
 
 namespace qc::cpu {
 
-StepEmitter::StepEmitter(ModuleState &state, const std::string &name)
+StepEmitter::StepEmitter(ModuleState &state, const std::string &name, Returns returns)
     : IRBuilder(state.module.getContext()), state_(state), entry_(getContext()) {
   auto *signature =
-      llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty(), getInt64Ty()}, false);
+      returns == Returns::Integer
+          ? llvm::FunctionType::get(getInt64Ty(), {getPtrTy()}, false)
+          : llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty(), getInt64Ty()}, false);
   function_ =
       llvm::Function::Create(signature, llvm::Function::ExternalLinkage, name, state.module);
   function_->addFnAttr(llvm::Attribute::NoUnwind);
@@ -30,6 +34,17 @@ Value *StepEmitter::multiplyAdd(Value *position, int64_t factor, Value *start) {
   return CreateNSWAdd(CreateNSWMul(position, index(factor)), start);
 }
 
+Value *StepEmitter::size(const Dim &dim) {
+  if (dim.parts().form == Dim::Form::Symbol)
+    return entry_.CreateLoad(getInt64Ty(), sizeAddress(dim));
+  return ExprEmitter(*this, {}).emit(Expr::size(dim));
+}
+
+Value *StepEmitter::sizeAddress(const Dim &symbol) {
+  return entry_.CreateConstGEP1_64(getInt64Ty(), frameField(offsetof(QcFrame, arena)),
+                                   program().sizeSlot(symbol));
+}
+
 // Addresses are worked out in the entry block, where they serve every loop.
 Value *StepEmitter::frameField(size_t offset) {
   return entry_.CreateLoad(getPtrTy(),
@@ -48,7 +63,8 @@ Value *StepEmitter::bufferAddress(BufferId id) {
     return listed(offsetof(QcFrame, inputs), program().inputs);
   case BufferRole::Output:
     return listed(offsetof(QcFrame, outputs), program().outputs);
-  case BufferRole::Temporary:
+  default:
+
     return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, arena)),
                                      state_.memory.offsets[indexOf(id)]);
   case BufferRole::Constant:
@@ -104,8 +120,7 @@ Value *StepEmitter::joinLanes(const Values &vectors) {
   return vectors.size() == 1 ? vectors[0] : llvm::concatenateVectors(*this, vectors);
 }
 
-Values StepEmitter::loop(Value *first, Value *end, const Values &initial,
-                         const std::function<Values(Value *, const Values &)> &body) {
+Values StepEmitter::loop(Value *first, Value *end, const Values &initial, const LoopBody &body) {
   llvm::BasicBlock *before = GetInsertBlock();
   llvm::BasicBlock *head = llvm::BasicBlock::Create(getContext(), "", function_);
   CreateBr(head);
@@ -130,11 +145,45 @@ Values StepEmitter::loop(Value *first, Value *end, const Values &initial,
   return results;
 }
 
-Values StepEmitter::loop(int64_t count, const Values &initial,
-                         const std::function<Values(Value *, const Values &)> &body) {
-  if (count < 2)
-    return count == 0 ? initial : body(index(0), initial);
-  return loop(index(0), index(count), initial, body);
+Values StepEmitter::loop(const Dim &count, const Values &initial, const LoopBody &body) {
+  if (count == 1)
+    return body(index(0), initial);
+  return ifAtLeast(
+      count, 1, [&] { return loop(index(0), size(count), initial, body); },
+      [&] { return initial; });
+}
+
+void StepEmitter::loop(const Dim &count, const std::function<void(Value *)> &body) {
+  loop(count, {}, [&](Value *position, const Values &) {
+    body(position);
+    return Values();
+  });
+}
+
+Values StepEmitter::ifAtLeast(const Dim &dim, int64_t least, const Side &then,
+                              const Side &otherwise) {
+  if (DimRange bounds = dim.bounds(); bounds.lowest >= least || bounds.highest < least)
+    return bounds.lowest >= least ? then() : otherwise();
+  std::array<llvm::BasicBlock *, 3> blocks{};
+  for (llvm::BasicBlock *&block : blocks)
+    block = llvm::BasicBlock::Create(getContext(), "", function_);
+  CreateCondBr(CreateICmpSGE(size(dim), index(least)), blocks[0], blocks[1]);
+  std::array<Values, 2> results;
+  for (size_t side = 0; side < results.size(); ++side) {
+    SetInsertPoint(blocks[side]);
+    results[side] = side == 0 ? then() : otherwise();
+    blocks[side] = GetInsertBlock();
+    CreateBr(blocks[2]);
+  }
+  SetInsertPoint(blocks[2]);
+  Values merged;
+  for (size_t i = 0; i < results[0].size(); ++i) {
+    llvm::PHINode *phi = CreatePHI(results[0][i]->getType(), 2);
+    phi->addIncoming(results[0][i], blocks[0]);
+    phi->addIncoming(results[1][i], blocks[1]);
+    merged.push_back(phi);
+  }
+  return merged;
 }
 
 void StepEmitter::loop(Value *first, Value *end, const std::function<void(Value *)> &body) {
@@ -148,13 +197,12 @@ void StepEmitter::forEachTile(const std::function<void(Value *)> &body) {
   loop(function_->getArg(1), function_->getArg(2), body);
 }
 
-Value *StepEmitter::blockStart(Value *position, int64_t size, int64_t extent) {
-  if (extent <= size)
+Value *StepEmitter::blockStart(Value *position, int64_t length, const Dim &extent) {
+  if (extent.bounds().highest <= length)
     return index(0);
-  Value *start = CreateNSWMul(position, index(size));
-  if (extent % size == 0)
-    return start;
-  return CreateBinaryIntrinsic(llvm::Intrinsic::smin, start, index(extent - size));
+  Value *start = CreateNSWMul(position, index(length));
+  bool isWhole = floorDiv(extent, length) * length == extent;
+  return isWhole ? start : smaller(start, size(max(extent - length, 0)));
 }
 
 } // namespace qc::cpu

@@ -24,14 +24,14 @@ struct ModuleState {
 
 /// What the runtime needs to know of an emitted step.
 struct StepShape {
-  int64_t tileCount;
+  Dim tileCount;
   double cycles; ///< A rough estimate, which decides whether threads are worth waking.
 };
 
 class StepEmitter : public llvm::IRBuilder<> {
 public:
-  StepEmitter(ModuleState &state, const std::string &name);
-  void finish() { CreateRetVoid(); }
+  enum class Returns { Nothing, Integer }; ///< As QcStep::run, or as QcStep::evaluate.
+  StepEmitter(ModuleState &state, const std::string &name, Returns returns);
 
   const Target &target() const { return state_.target; }
   const Program &program() const { return state_.program; }
@@ -39,6 +39,12 @@ public:
   /// A scalar type for one lane. Bool is i1.
   llvm::Type *typeOf(ElemKind kind, int lanes = 1);
   Value *index(int64_t value) { return getInt64(value); }
+  Value *size(const Dim &dim);
+  /// Where a named size is kept.
+  Value *sizeAddress(const Dim &symbol);
+  Value *frameField(size_t offset);
+  Value *onStack(llvm::Type *type) { return entry_.CreateAlloca(type); }
+  Value *smaller(Value *a, Value *b) { return CreateBinaryIntrinsic(llvm::Intrinsic::smin, a, b); }
   Value *multiplyAdd(Value *position, int64_t factor, Value *start);
 
   Value *elementAddress(BufferId buffer, Value *offset);
@@ -58,20 +64,22 @@ public:
   Value *lanesOf(Value *vector, int first, int count);
   Value *joinLanes(const Values &vectors);
 
-  /// Runs at least once. The body gets the values that the last round returned.
-  Values loop(Value *first, Value *end, const Values &initial,
-              const std::function<Values(Value *, const Values &)> &body);
-  Values loop(int64_t count, const Values &initial,
-              const std::function<Values(Value *, const Values &)> &body);
+  /// The body gets the values that the last round returned. With bounds, it runs at least once.
+  using LoopBody = std::function<Values(Value *, const Values &)>;
+  Values loop(Value *first, Value *end, const Values &initial, const LoopBody &body);
+  Values loop(const Dim &count, const Values &initial, const LoopBody &body);
+  void loop(const Dim &count, const std::function<void(Value *)> &body);
   void loop(Value *first, Value *end, const std::function<void(Value *)> &body);
+  /// Emits only the side that can be taken, if that is known. Both sides give the same types.
+  using Side = std::function<Values()>;
+  Values ifAtLeast(const Dim &dim, int64_t least, const Side &then, const Side &otherwise);
   /// The tiles that this call was asked for.
   void forEachTile(const std::function<void(Value *)> &body);
-  /// Where block `position` starts when blocks of `size` cover `extent`. The last block is moved
+  /// Where block `position` starts when blocks of `length` cover `extent`. The last block is moved
   /// back to overlap its neighbour, so that one piece of code serves every block with no masks.
-  Value *blockStart(Value *position, int64_t size, int64_t extent);
+  Value *blockStart(Value *position, int64_t length, const Dim &extent);
 
 private:
-  Value *frameField(size_t offset);
   Value *bufferAddress(BufferId id);
 
   ModuleState &state_;

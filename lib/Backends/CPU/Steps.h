@@ -1,16 +1,23 @@
 // The code generator of each kernel form.
 #pragma once
 
-#include "StepEmitter.h"
+#include "ExprEmitter.h"
 
 namespace qc::cpu {
 
 /// A map or a reduction.
 StepShape emitLoopNest(StepEmitter &step, const Kernel &kernel);
+StepShape emitSequence(StepEmitter &step, const Kernel &kernel);
 
-/// Whether one of the next two can take the contraction. Any other runs as a reduction.
-bool canPackWeights(const Program &program, const Contraction &contraction);
-StepShape emitMatrixProduct(StepEmitter &step, const Kernel &kernel);
+/// Whether lanes run along the reduction's last axis, so that it takes one point at a time.
+bool vectorizesAlongTerms(const Reduction &reduction);
+/// The accumulator at `points`, whose axes come just before the reduction's own.
+Value *emitReduction(StepEmitter &step, const Reduction &reduction, const VectorPoints &points);
+
+/// Contractions, in the forms that scheduleForCpu() leaves. The weights are constant in a packed
+/// product, and computed in a streamed one.
+StepShape emitPackedProduct(StepEmitter &step, const Kernel &kernel);
+StepShape emitStreamedProduct(StepEmitter &step, const Kernel &kernel);
 /// Nothing, and no code, unless each output channel reads just its own input channel.
 std::optional<StepShape> emitDepthwise(StepEmitter &step, const Kernel &kernel);
 

@@ -1,5 +1,7 @@
 #include "WeightMatrix.h"
 
+#include "qc/Kernel/Evaluate.h"
+
 #include <bit>
 #include <numeric>
 
@@ -30,13 +32,13 @@ WeightMatrix::WeightMatrix(const Program &program, const Kernel &kernel,
   weights_ = *program.buffer(contraction.weights.buffer).contents;
   weightOffset_ = contraction.weights.offset;
   inputOffset_ = contraction.input.offset;
-  channels_ = channelAxis ? kernel.extents[*channelAxis] : 1;
+  channels_ = channelAxis ? kernel.extents[*channelAxis].value() : 1;
   channelStride_ = channelAxis ? strides.parallel[*channelAxis] : 0;
-  depthOffsets_ = offsetsOver(contraction.extents, strides.reduced);
+  depthOffsets_ = offsetsOver(extentsOf(contraction.extents), strides.reduced);
   Extents groupExtents;
   Extents groupStrides;
   for (int axis : groupAxes) {
-    groupExtents.push_back(kernel.extents[axis]);
+    groupExtents.push_back(kernel.extents[axis].value());
     groupStrides.push_back(strides.parallel[axis]);
   }
   groupOffsets_ = offsetsOver(groupExtents, groupStrides);
@@ -46,7 +48,7 @@ WeightMatrix::WeightMatrix(const Program &program, const Kernel &kernel,
 
 std::vector<int32_t> WeightMatrix::row(int64_t group, int64_t channel) const {
   std::vector<int32_t> values(depthOffsets_.size());
-  visitKind(weights_.kind(), [&]<typename T>(T) {
+  visitExprKind(weights_.kind(), [&]<typename T>(T) {
     const T *first = weights_.values<T>().data() + groupOffsets_[group] + channel * channelStride_;
     std::ranges::transform(depthOffsets_, values.begin(), [&](int64_t offset) {
       if constexpr (std::is_same_v<T, float>)
@@ -58,7 +60,7 @@ std::vector<int32_t> WeightMatrix::row(int64_t group, int64_t channel) const {
   return values;
 }
 
-int32_t WeightMatrix::startingSum(const std::vector<int32_t> &row) const {
+int32_t WeightMatrix::startingSum(std::span<const int32_t> row) const {
   if (inputOffset_ == 0)
     return 0;
   return static_cast<int32_t>(-inputOffset_ * std::accumulate(row.begin(), row.end(), int64_t{0}));

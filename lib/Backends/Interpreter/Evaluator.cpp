@@ -13,8 +13,10 @@ Evaluator::Evaluator(const Program &program, const Memory &memory, const Exprs &
       return;
     }
     slots_[node] = lanes_.size();
-    lanes_.emplace_back().fill(node.value());
-    if (!node.isConstant())
+    bool isSize = node.op() == ExprOp::Size;
+    lanes_.emplace_back().fill(isSize ? Scalar{.integer = node.dim().bind(memory.sizes).value()}
+                                      : node.value());
+    if (!node.isConstant() && !isSize)
       steps_.push_back(node);
   });
 }
@@ -24,7 +26,7 @@ std::array<int64_t, Evaluator::maxPoints> Evaluator::offsets(BufferId buffer, co
   std::array<int64_t, maxPoints> result{};
   for (size_t dim = 0; dim < index.size(); ++dim) {
     const Lanes &positions = valueOf(index[dim]);
-    int64_t stride = program_.buffer(buffer).layout.strides[dim];
+    int64_t stride = program_.buffer(buffer).layout.strides[dim].bind(memory_.sizes).value();
     for (int64_t point = 0; point < pointCount; ++point)
       result[point] += positions[point].integer * stride;
   }
@@ -44,10 +46,10 @@ void Evaluator::evaluate(int64_t pointCount) {
       continue;
     }
     auto where = offsets(node.buffer(), operands, pointCount);
-    visitKind(node.kind(), [&]<typename T>(T) {
+    visitExprKind(node.kind(), [&]<typename T>(T) {
       // Any byte but zero is true, as it is to NumPy.
       using Raw = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-      const auto *elements = reinterpret_cast<const Raw *>(memory_[indexOf(node.buffer())]);
+      const auto *elements = reinterpret_cast<const Raw *>(memory_.data[indexOf(node.buffer())]);
       for (int64_t point = 0; point < pointCount; ++point)
         results[point] = toScalar<T>(elements[where[point]]);
     });
@@ -57,8 +59,8 @@ void Evaluator::evaluate(int64_t pointCount) {
 void Evaluator::store(const Store &store, int64_t pointCount) const {
   auto where = offsets(store.buffer, store.index, pointCount);
   const Lanes &values = valueOf(store.value);
-  visitKind(store.value.kind(), [&]<typename T>(T) {
-    auto *elements = reinterpret_cast<T *>(memory_[indexOf(store.buffer)]);
+  visitExprKind(store.value.kind(), [&]<typename T>(T) {
+    auto *elements = reinterpret_cast<T *>(memory_.data[indexOf(store.buffer)]);
     for (int64_t point = 0; point < pointCount; ++point)
       elements[where[point]] = fromScalar<T>(values[point]);
   });

@@ -7,8 +7,19 @@
 
 namespace qc {
 
-/// Where each buffer's elements are, dense and row-major.
-using Memory = std::vector<std::byte *>;
+/// A program's buffers and sizes at one moment of a run.
+struct Memory {
+  std::vector<std::byte *> data; ///< By buffer. All are row-major.
+  DimBindings sizes;
+
+  /// A size that its formula takes below zero is empty.
+  Extents extents(const Shape &shape) const {
+    Extents extents = extentsOf(bindShape(shape, sizes));
+    for (int64_t &extent : extents)
+      extent = std::max<int64_t>(extent, 0);
+    return extents;
+  }
+};
 
 class Evaluator {
 public:

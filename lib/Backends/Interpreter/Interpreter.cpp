@@ -5,13 +5,14 @@
 #include "qc/Kernel/Evaluate.h"
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
+#include "qc/Support/StandardFloats.h"
 
 namespace qc {
 namespace {
 
 /// Leaves the reduction's result at each of `points` in its accumulator lanes.
-void reduce(const Reduction &reduction, int rank, Evaluator &points, Evaluator &terms,
-            int64_t count) {
+void reduce(const Reduction &reduction, const Extents &extents, int rank, Evaluator &points,
+            Evaluator &terms, int64_t count) {
   for (int axis = 0; axis < rank; ++axis)
     terms.axis(axis) = points.axis(axis);
   std::vector<Evaluator::Lanes> partials(reduction.isInterleaved ? Reduction::lanes : 1);
@@ -23,14 +24,14 @@ void reduce(const Reduction &reduction, int rank, Evaluator &points, Evaluator &
                   std::span(partial).first(count));
   };
 
-  Extents position(reduction.extents.size());
-  do {
+  Extents position(extents.size());
+  for (int64_t left = product(extents); left > 0; --left, nextIndex(position, extents)) {
     for (size_t axis = 0; axis < position.size(); ++axis)
       std::fill_n(terms.axis(rank + axis).begin(), count, Scalar{.integer = position[axis]});
     terms.evaluate(count);
     combine(partials[reduction.isInterleaved ? position.back() % Reduction::lanes : 0],
             terms.valueOf(reduction.term));
-  } while (nextIndex(position, reduction.extents));
+  }
   for (size_t half = partials.size() / 2; half > 0; half /= 2)
     for (size_t lane = 0; lane < half; ++lane)
       combine(partials[lane], partials[lane + half]);
@@ -38,6 +39,9 @@ void reduce(const Reduction &reduction, int rank, Evaluator &points, Evaluator &
 }
 
 void runKernel(const Program &program, const Memory &memory, const Kernel &kernel) {
+  Extents extents = memory.extents(kernel.extents);
+  if (product(extents) == 0)
+    return;
   const auto *reduction = std::get_if<Reduction>(&kernel.form);
   Evaluator terms(program, memory, reduction ? Exprs{reduction->term} : Exprs(),
                   kernel.rank() + std::ssize(kernel.reducedExtents()));
@@ -46,14 +50,15 @@ void runKernel(const Program &program, const Memory &memory, const Kernel &kerne
   if (std::holds_alternative<Contraction>(kernel.form))
     sums = contractionSums(program, memory, kernel);
 
+  int64_t atOnce = std::holds_alternative<Sequence>(kernel.form) ? 1 : Evaluator::maxPoints;
   Extents point(kernel.rank());
-  for (int64_t first = 0, total = product(kernel.extents); first < total;) {
-    int64_t count = std::min(Evaluator::maxPoints, total - first);
-    for (int64_t lane = 0; lane < count; ++lane, nextIndex(point, kernel.extents))
+  for (int64_t first = 0, total = product(extents); first < total;) {
+    int64_t count = std::min(atOnce, total - first);
+    for (int64_t lane = 0; lane < count; ++lane, nextIndex(point, extents))
       for (int axis = 0; axis < kernel.rank(); ++axis)
         points.axis(axis)[lane].integer = point[axis];
     if (reduction)
-      reduce(*reduction, kernel.rank(), points, terms, count);
+      reduce(*reduction, memory.extents(reduction->extents), kernel.rank(), points, terms, count);
     else if (!sums.empty())
       std::copy_n(&sums[first], count, points.accumulator().begin());
     points.evaluate(count);
@@ -65,41 +70,71 @@ void runKernel(const Program &program, const Memory &memory, const Kernel &kerne
 
 class InterpretedProgram : public Executable {
 public:
-  explicit InterpretedProgram(Program program)
-      : program_(std::move(program)), observed_(observedAfterEachKernel(program_)),
-        memory_(program_.buffers.size()) {
-    MemoryPlan plan = planMemory(program_);
-    arena_.resize(plan.size);
-    for (size_t id = 0; id < memory_.size(); ++id) {
-      if (const std::optional<Tensor> &contents = program_.buffers[id].contents)
-        memory_[id] = const_cast<std::byte *>(contents->bytes().data());
-      else if (plan.offsets[id] >= 0)
-        memory_[id] = &arena_[plan.offsets[id]];
+  InterpretedProgram(Program program, const MemoryPlan &plan)
+      : program_(std::move(program)), signature_(program_),
+        observed_(observedAfterEachKernel(program_)), labels_(labelPositions(program_)),
+        arena_(Type(ElemKind::UInt8, {plan.size})) {
+    for (size_t id = 0; id < program_.buffers.size(); ++id) {
+      const std::optional<Tensor> &contents = program_.buffers[id].contents;
+      memory_.data.push_back(contents ? const_cast<std::byte *>(contents->bytes().data())
+                                      : &arena_.mutableBytes()[plan.offsets[id]]);
     }
   }
 
   Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
-             const Observer &observer) override {
+             DimBindings &sizes, const Observer &observer) override {
+    QC_TRY(signature_.check(inputs.size(), outputs.size(), sizes));
     for (size_t i = 0; i < inputs.size(); ++i)
-      memory_[indexOf(program_.inputs[i])] =
+      memory_.data[indexOf(program_.inputs[i])] =
           static_cast<std::byte *>(const_cast<void *>(inputs[i]));
     for (size_t i = 0; i < outputs.size(); ++i)
-      memory_[indexOf(program_.outputs[i])] = static_cast<std::byte *>(outputs[i]);
+      memory_.data[indexOf(program_.outputs[i])] = static_cast<std::byte *>(outputs[i]);
+    memory_.sizes = sizes;
+    StandardFloats floats;
     for (size_t step = 0; step < program_.kernels.size(); ++step) {
-      runKernel(program_, memory_, program_.kernels[step]);
-      for (size_t position : observer ? observed_[step] : std::vector<size_t>()) {
-        BufferId id = program_.observed[position];
-        observer(position, {reinterpret_cast<const float *>(memory_[indexOf(id)]),
-                            program_.buffer(id).extents, program_.buffer(id).layout.strides});
+      const Kernel &kernel = program_.kernels[step];
+      if (std::holds_alternative<Control>(kernel.form)) {
+        QC_TRY(steer(kernel, step));
+        continue;
       }
+      runKernel(program_, memory_, kernel);
+      if (observer)
+        show(observed_[step], observer);
     }
+    sizes = memory_.sizes;
     return {};
   }
 
 private:
+  Status steer(const Kernel &kernel, size_t &step) {
+    const auto &control = std::get<Control>(kernel.form);
+    Evaluator evaluator(program_, memory_, {control.value}, 0);
+    evaluator.evaluate(1);
+    int64_t value = evaluator.valueOf(control.value)[0].integer;
+    if (control.action == Control::Action::SetSize)
+      memory_.sizes[control.size.parts().name] = value;
+    else if (control.action == Control::Action::Jump && value != 0)
+      step = labels_.at(control.label);
+    else if (control.action == Control::Action::Fail && value != 0)
+      return invalidInput(kernel.name);
+    return {};
+  }
+
+  void show(const std::vector<Observed> &completed, const Observer &observer) const {
+    for (const auto &[position, id] : completed) {
+      const Buffer &buffer = program_.buffer(id);
+      TensorView view{reinterpret_cast<const float *>(memory_.data[indexOf(id)]),
+                      memory_.extents(buffer.shape), memory_.extents(buffer.layout.strides)};
+      if (product(view.extents) > 0)
+        observer(position, view);
+    }
+  }
+
   Program program_;
-  std::vector<std::vector<size_t>> observed_;
-  std::vector<std::byte> arena_;
+  Signature signature_;
+  std::vector<std::vector<Observed>> observed_;
+  std::map<int, size_t> labels_;
+  Tensor arena_;
   Memory memory_;
 };
 
@@ -108,7 +143,9 @@ public:
   Result<std::unique_ptr<Executable>> compile(const Graph &graph,
                                               const CompileOptions &options) const override {
     Program program = QC_TRY(lower(graph, {.observed = options.observed}));
-    return std::unique_ptr<Executable>(std::make_unique<InterpretedProgram>(std::move(program)));
+    MemoryPlan plan = QC_TRY(planMemory(program));
+    return std::unique_ptr<Executable>(
+        std::make_unique<InterpretedProgram>(std::move(program), plan));
   }
 };
 

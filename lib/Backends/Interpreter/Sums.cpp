@@ -13,10 +13,13 @@ class FactorReader {
 public:
   FactorReader(const Program &program, const Memory &memory, const Kernel &kernel,
                const Contraction::Operand &operand)
-      : buffer_(program.buffer(operand.buffer)), data_(memory[indexOf(operand.buffer)]),
-        offset_(operand.offset), reduced_(kernel.reducedExtents()) {
+      : buffer_(program.buffer(operand.buffer)), data_(memory.data[indexOf(operand.buffer)]),
+        extents_(memory.extents(buffer_.shape)), strides_(memory.extents(buffer_.layout.strides)),
+        offset_(operand.offset), reduced_(memory.extents(kernel.reducedExtents())) {
     for (const Expr &position : operand.index) {
-      LinearIndex linear(position);
+      LinearIndex linear(rebuild(position, [&](const Expr &node) {
+        return node.op() == ExprOp::Size ? Expr::size(node.dim().bind(memory.sizes)) : node;
+      }));
       starts_.push_back(linear.constant);
       Extents &steps = steps_.emplace_back();
       for (int axis = 0; axis < kernel.rank() + std::ssize(reduced_); ++axis)
@@ -32,7 +35,7 @@ public:
     std::span<int64_t> outer(point.data() + rank, reduced_.size() - 1);
     do {
       Run run = runFrom(point);
-      visitKind(buffer_.kind, [&]<typename T>(T) {
+      visitExprKind(buffer_.kind, [&]<typename T>(T) {
         const auto *elements = reinterpret_cast<const T *>(data_);
         for (int64_t i = 0; i < reduced_.back(); ++i, out += spacing)
           *out = i >= run.first && i < run.end
@@ -55,20 +58,22 @@ private:
           std::inner_product(point.begin(), point.end(), steps_[dim].begin(), starts_[dim]);
       int64_t step = steps_[dim].back();
       auto isOutside = [&](int64_t i) {
-        return start + i * step < 0 || start + i * step >= buffer_.extents[dim];
+        return start + i * step < 0 || start + i * step >= extents_[dim];
       };
       while (run.first < run.end && isOutside(run.first))
         ++run.first;
       while (run.first < run.end && isOutside(run.end - 1))
         --run.end;
-      run.start += start * buffer_.layout.strides[dim];
-      run.step += step * buffer_.layout.strides[dim];
+      run.start += start * strides_[dim];
+      run.step += step * strides_[dim];
     }
     return run;
   }
 
   const Buffer &buffer_;
   const std::byte *data_;
+  Extents extents_;
+  Extents strides_;
   int32_t offset_;
   Extents reduced_;
   Extents starts_;             // By dimension.
@@ -81,18 +86,31 @@ bool advanceAlong(const std::vector<int> &axes, Extents &point, const Extents &e
                      [&](int axis) { return nextIndex({&point[axis], 1}, {&extents[axis], 1}); });
 }
 
+/// Sums products first..end-1 of a row with each column of the matrix.
+template <typename Sum>
+void multiply(const std::vector<Sum> &row, const std::vector<Sum> &matrix, int64_t first,
+              int64_t end, std::vector<Sum> &sums) {
+  std::ranges::fill(sums, 0);
+  for (int64_t k = first; k < end; ++k)
+    for (size_t column = 0; column < sums.size(); ++column)
+      sums[column] += row[k] * matrix[k * sums.size() + column];
+}
+
 template <typename Sum>
 std::vector<Scalar> sumsAs(const Program &program, const Memory &memory, const Kernel &kernel) {
   const auto &contraction = std::get<Contraction>(kernel.form);
   FactorReader inputs(program, memory, kernel, contraction.input);
   FactorReader weights(program, memory, kernel, contraction.weights);
   ContractionAxes axes(kernel);
-  Extents strides = denseStrides(kernel.extents);
-  int64_t depth = product(contraction.extents);
-  int64_t columns = axes.column ? kernel.extents[*axes.column] : 1;
+  Extents extents = memory.extents(kernel.extents);
+  Extents strides = denseStrides(extents);
+  int64_t depth = product(memory.extents(contraction.extents));
+  int64_t columns = axes.column ? extents[*axes.column] : 1;
   int64_t columnStride = axes.column ? strides[*axes.column] : 0;
 
-  std::vector<Scalar> results(product(kernel.extents));
+  std::vector<Scalar> results(product(extents));
+  if (depth == 0)
+    return results;
   std::vector<Sum> matrix(depth * columns);
   std::vector<Sum> row(depth);
   std::vector<Sum> sums(columns);
@@ -106,15 +124,22 @@ std::vector<Scalar> sumsAs(const Program &program, const Memory &memory, const K
     }
     do {
       inputs.read(point, row.data(), 1);
-      std::ranges::fill(sums, 0);
-      for (int64_t k = 0; k < depth; ++k)
-        for (int64_t column = 0; column < columns; ++column)
-          sums[column] += row[k] * matrix[k * columns + column];
-      int64_t first = std::inner_product(point.begin(), point.end(), strides.begin(), int64_t{0});
-      for (int64_t column = 0; column < columns; ++column)
-        results[first + column * columnStride] = toScalar(sums[column]);
-    } while (advanceAlong(axes.rows, point, kernel.extents));
-  } while (advanceAlong(axes.groups, point, kernel.extents));
+      Scalar *out =
+          &results[std::inner_product(point.begin(), point.end(), strides.begin(), int64_t{0})];
+      const std::optional<Contraction::Blocks> &blocks = contraction.blocks;
+      int64_t length = blocks ? blocks->size : depth;
+      for (int64_t block = 0, count = ceilDiv(depth, length); block < count; ++block) {
+        multiply(row, matrix, block * length, std::min((block + 1) * length, depth), sums);
+        for (int64_t column = 0; column < columns; ++column) {
+          Scalar &total = out[column * columnStride];
+          total = blocks ? toScalar(fromScalar<float>(total) +
+                                    static_cast<float>(sums[column]) *
+                                        blocks->scales.values<float>()[column * count + block])
+                         : toScalar(sums[column]);
+        }
+      }
+    } while (advanceAlong(axes.rows, point, extents));
+  } while (advanceAlong(axes.groups, point, extents));
   return results;
 }
 

@@ -39,22 +39,24 @@ Result<Types> convolutionResult(const NodeSignature &node, const Dim &inputChann
 
 WindowGeometry geometryOf(const NodeLowering &node) {
   return *WindowGeometry::of(node.attributes(), node.operand(0).type.shape(),
-                             dropFront(node.extents(1), 2));
+                             dropFront(extentsOf(node.shape(1)), 2));
 }
 
 /// The axes of a convolution's kernel, by name.
 struct ConvolutionAxes {
-  Extents extents;
-  Extents reducedExtents;
+  Shape extents;
+  Shape reducedExtents;
   Expr batch, group, outputInGroup, inputInGroup, outputChannel, inputChannel;
   Exprs positions, taps;
 
-  ConvolutionAxes(const NodeLowering &node, const Extents &spatial, const Extents &tapCounts) {
+  ConvolutionAxes(NodeLowering &node, const Dim &inputChannels, const Shape &spatial,
+                  const Extents &tapCounts) {
+    node.requireEqual(node.shape(0)[1], inputChannels);
     int64_t groups = node.attributes().integer("group");
-    int64_t outputs = node.resultExtents()[1] / groups;
-    int64_t inputs = node.extents(0)[1] / groups;
-    extents = joined(joined({node.extents(0)[0]}, spatial), {groups, outputs});
-    reducedExtents = joined(tapCounts, {inputs});
+    int64_t outputs = node.resultShape()[1].value() / groups;
+    int64_t inputs = inputChannels.value() / groups;
+    extents = joined(joined({node.shape(0)[0]}, spatial), {groups, outputs});
+    reducedExtents = joined(shapeOf(tapCounts), {inputs});
     Exprs parallel = axesOver(extents);
     Exprs reduced = axesOver(reducedExtents, std::ssize(extents));
     batch = parallel[0];
@@ -67,13 +69,15 @@ struct ConvolutionAxes {
     inputChannel = group * inputs + inputInGroup;
   }
 
-  ProductIndexing indexing(const Exprs &input, Exprs weights, const Exprs &output) const {
+  ProductIndexing indexing(const Exprs &input, Exprs weights, const Exprs &output,
+                           const Shape &overhang) const {
     return {extents,
             reducedExtents,
             joined({batch, inputChannel}, input),
             std::move(weights),
             joined({batch, outputChannel}, output),
-            outputChannel};
+            outputChannel,
+            joined({0, 0}, capacityOf(overhang))};
   }
 };
 
@@ -86,10 +90,12 @@ Result<Types> inferConv(const NodeSignature &node) {
 
 void lowerConv(NodeLowering &node) {
   WindowGeometry geometry = geometryOf(node);
-  ConvolutionAxes axes(node, dropFront(node.resultExtents(), 2), geometry.kernel);
+  ConvolutionAxes axes(node, node.shape(1)[1] * node.attributes().integer("group"),
+                       dropFront(node.resultShape(), 2), geometry.kernel);
   ProductLowering(node).add(
       axes.indexing(geometry.inputIndex(axes.positions, axes.taps),
-                    joined({axes.outputChannel, axes.inputInGroup}, axes.taps), axes.positions));
+                    joined({axes.outputChannel, axes.inputInGroup}, axes.taps), axes.positions,
+                    geometry.padsAfter));
 }
 
 Result<Types> inferConvTranspose(const NodeSignature &node) {
@@ -112,9 +118,10 @@ Result<Types> inferConvTranspose(const NodeSignature &node) {
 /// Output o gets tap t from input (o + pad - t * dilation) / stride where that is whole. Outputs
 /// with the same remainder by the stride share their taps, so they form an ordinary convolution.
 struct Phase {
-  int64_t outputCount, tapCount, firstTap, tapStep, firstInput, inputStep;
+  Dim outputCount;
+  int64_t tapCount, firstTap, tapStep, firstInput, inputStep;
 
-  Phase(const WindowGeometry &geometry, size_t axis, int64_t remainder, int64_t outputSize) {
+  Phase(const WindowGeometry &geometry, size_t axis, int64_t remainder, const Dim &outputSize) {
     int64_t stride = geometry.strides[axis];
     int64_t dilation = geometry.dilations[axis];
     int64_t start = remainder + geometry.padsBefore[axis].value();
@@ -126,7 +133,7 @@ struct Phase {
     int64_t tapsLeft = firstTap < tapStep ? geometry.kernel[axis] - firstTap : 0;
     tapCount = ceilDiv(std::max<int64_t>(tapsLeft, 0), tapStep);
     firstInput = (start - firstTap * dilation) / stride;
-    outputCount = ceilDiv(std::max<int64_t>(outputSize - remainder, 0), stride);
+    outputCount = floorDiv(outputSize + (stride - 1 - remainder), stride);
   }
 };
 
@@ -136,31 +143,33 @@ void lowerConvTranspose(NodeLowering &node) {
   Extents remainders(geometry.strides.size());
   do {
     std::vector<Phase> phases;
-    Extents outputCounts;
+    Shape outputCounts;
     Extents tapCounts;
     for (size_t axis = 0; axis < remainders.size(); ++axis) {
-      phases.emplace_back(geometry, axis, remainders[axis], node.resultExtents()[axis + 2]);
+      phases.emplace_back(geometry, axis, remainders[axis], node.resultShape()[axis + 2]);
       outputCounts.push_back(phases.back().outputCount);
       tapCounts.push_back(phases.back().tapCount);
     }
-    ConvolutionAxes axes(node, outputCounts, tapCounts);
+    ConvolutionAxes axes(node, node.shape(1)[0], outputCounts, tapCounts);
+    Shape overhang;
     Exprs input;
     Exprs weights = {axes.inputChannel, axes.outputInGroup};
     Exprs output;
     for (size_t axis = 0; axis < phases.size(); ++axis) {
       const Phase &phase = phases[axis];
       input.push_back(axes.positions[axis] + axes.taps[axis] * phase.inputStep + phase.firstInput);
+      overhang.push_back(phase.outputCount + phase.firstInput - node.shape(0)[axis + 2]);
       weights.push_back(axes.taps[axis] * phase.tapStep + phase.firstTap);
       output.push_back(axes.positions[axis] * geometry.strides[axis] + remainders[axis]);
     }
-    lowering.add(axes.indexing(input, weights, output));
+    lowering.add(axes.indexing(input, weights, output, overhang));
   } while (nextIndex(remainders, geometry.strides));
 }
 
 } // namespace
 
 OpDefs convolutionOps() {
-  return {
+  OpDefs ops = {
       {"Conv", "convolution of x [N, C, ...] by weights [K, C / group, ...], plus a bias [K]", 2, 3,
        WindowGeometry::attributesWith({{"auto_pad", "NOTSET"}, {"group", 1}}),
        QuantRule::Multiplies, inferConv, lowerConv, [](const Type &) { return 0; },
@@ -175,6 +184,8 @@ OpDefs convolutionOps() {
          return weights.dim(0) * elementCount(dropFront(weights.shape(), 2));
        }},
   };
+  ops.push_back(integerForm(ops.front()));
+  return ops;
 }
 
 } // namespace qc

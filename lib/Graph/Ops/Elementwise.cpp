@@ -40,7 +40,8 @@ OpDef elementwise(std::string name, std::string summary, int arity,
   auto lower = [formula](NodeLowering &node) {
     Exprs operands;
     for (size_t i = 0; i < node.operandCount(); ++i)
-      operands.push_back(node.read(i, broadcastIndex(node.resultAxes(), node.extents(i))));
+      operands.push_back(
+          node.read(i, node.broadcast(node.resultAxes(), node.resultShape(), node.shape(i))));
     node.fill(formula(operands, node.attributes()));
   };
   return {
@@ -109,6 +110,19 @@ std::optional<ElemKind> kindNamed(const std::string &name) {
   return std::nullopt;
 }
 
+Result<Types> inferCast(const NodeSignature &node) {
+  std::optional<ElemKind> kind = kindNamed(node.attributes.text("to"));
+  if (!kind)
+    return unsupported("there is no kind ", quote(node.attributes.text("to")));
+  return Types{Type(*kind, node.operands[0].shape())};
+}
+
+void lowerCast(NodeLowering &node) {
+  ElemKind kind = node.result().type.kind();
+  node.fill(
+      cast(kind == ElemKind::Float16 ? ElemKind::Float32 : kind, node.read(0, node.resultAxes())));
+}
+
 OpDefs arithmeticOps() {
   using enum Takes;
   return {
@@ -129,6 +143,8 @@ OpDefs arithmeticOps() {
       unary("Sqrt", "the square root", Floats, sqrt),
       unary("Exp", "e to the power x", Float32, exp),
       unary("Log", "the natural logarithm", Float32, log),
+      unary("Sin", "the sine", Float32, sin),
+      unary("Cos", "the cosine", Float32, cos),
       unary("Erf", "the error function", Float32, erf),
       unary("Floor", "rounds down", Floats, floor),
       unary("Ceil", "rounds up", Floats, ceil),
@@ -205,15 +221,14 @@ OpDefs conversionOps() {
       unary("Quantize", "float32 to codes", Float32, unchanged, QuantRule::Converts),
       unary("Dequantize", "codes to float32", Float32, unchanged, QuantRule::Converts),
       unary("Rescale", "Dequantize, then Quantize", Float32, unchanged, QuantRule::Converts),
-      elementwise(
-          "Cast", "x as another kind; floats truncate and saturate", 1,
-          [](const NodeSignature &node) -> Status {
-            if (!kindNamed(node.attributes.text("to")))
-              return unsupported("there is no kind ", quote(node.attributes.text("to")));
-            return {};
-          },
-          [](const Exprs &x, A a) { return cast(*kindNamed(a.text("to")), x[0]); },
-          {required("to", "")}, QuantRule::Never),
+      {"Cast",
+       "x as another kind; floats truncate and saturate",
+       1,
+       1,
+       {required("to", "")},
+       QuantRule::Never,
+       inferCast,
+       lowerCast},
   };
 }
 

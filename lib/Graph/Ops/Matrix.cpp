@@ -5,11 +5,18 @@
 namespace qc {
 namespace {
 
-Status checkDepth(const Type &input, const Type &weights, int depthAxis) {
-  if (!mayEqual(input.shape().back(), weights.dim(depthAxis)))
+Status checkDepth(const Type &input, const Type &weights, int weightsDim) {
+  if (!mayEqual(input.shape().back(), weights.dim(weightsDim)))
     return invalidInput("shapes ", toString(input.shape()), " and ", toString(weights.shape()),
                         " cannot be multiplied");
   return {};
+}
+
+/// The input's last dimension, which the weights must share.
+Dim sharedDepth(NodeLowering &node, size_t weightsDim) {
+  const Dim &ofWeights = node.shape(1)[weightsDim];
+  node.requireEqual(node.shape(0).back(), ofWeights);
+  return ofWeights.isConstant() ? ofWeights : node.shape(0).back();
 }
 
 Dim depthOf(const Type &input, const Type &) { return input.shape().back(); }
@@ -29,9 +36,9 @@ Result<Types> inferFullyConnected(const NodeSignature &node) {
 
 void lowerFullyConnected(NodeLowering &node) {
   Exprs axes = node.resultAxes();
-  int64_t depth = node.extents(0).back();
+  Dim depth = sharedDepth(node, 1);
   Expr k = Expr::axis(std::ssize(axes), depth);
-  ProductLowering(node).add({node.resultExtents(),
+  ProductLowering(node).add({node.resultShape(),
                              {depth},
                              joined(dropBack(axes, 1), {k}),
                              {axes.back(), k},
@@ -61,19 +68,21 @@ Result<Types> inferMatMul(const NodeSignature &node) {
 }
 
 void lowerMatMul(NodeLowering &node) {
-  Extents a = node.extents(0);
-  Extents b = node.extents(1);
+  const Shape &a = node.shape(0);
+  const Shape &b = node.shape(1);
   Exprs axes = node.resultAxes();
-  Exprs batch = dropBack(axes, (a.size() > 1) + (b.size() > 1));
-  Expr k = Expr::axis(std::ssize(axes), a.back());
-  Exprs input = broadcastIndex(batch, batchOf(a));
+  Shape batchShape = dropBack(node.resultShape(), (a.size() > 1) + (b.size() > 1));
+  Exprs batch = axesOver(batchShape);
+  Dim depth = sharedDepth(node, batchOf(b).size());
+  Expr k = Expr::axis(std::ssize(axes), depth);
+  Exprs input = node.broadcast(batch, batchShape, batchOf(a));
   if (a.size() > 1)
     input.push_back(axes[batch.size()]);
   input.push_back(k);
-  Exprs weights = joined(broadcastIndex(batch, batchOf(b)), {k});
+  Exprs weights = joined(node.broadcast(batch, batchShape, batchOf(b)), {k});
   if (b.size() > 1)
     weights.push_back(axes.back());
-  ProductLowering(node).add({node.resultExtents(), {a.back()}, input, weights, axes});
+  ProductLowering(node).add({node.resultShape(), {depth}, input, weights, axes});
 }
 
 std::optional<int> columnAxis(const Type &matrix) {
@@ -83,7 +92,7 @@ std::optional<int> columnAxis(const Type &matrix) {
 } // namespace
 
 OpDefs matrixOps() {
-  return {
+  OpDefs ops = {
       {"FullyConnected",
        "x [..., K] times the transpose of weights [N, K], plus a bias [N]",
        2,
@@ -105,6 +114,8 @@ OpDefs matrixOps() {
        columnAxis,
        depthOf},
   };
+  ops.push_back(integerForm(ops.back()));
+  return ops;
 }
 
 } // namespace qc

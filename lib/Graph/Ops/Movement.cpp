@@ -13,9 +13,27 @@ Result<Types> inferReshape(const NodeSignature &node) {
   return Types{input.withShape(shape)};
 }
 
+/// Cuts both shapes wherever they hold the same count so far, so that a free dimension that only
+/// passes through takes no part in the arithmetic of the others.
 void lowerReshape(NodeLowering &node) {
-  Expr position = flattenIndex(axesOver(node.extents(0)), node.extents(0));
-  node.scatter(0, unflattenIndex(position, node.resultExtents()));
+  std::span<const Dim> from = node.shape(0);
+  std::span<const Dim> to = node.resultShape();
+  node.requireEqual(elementCount(from), elementCount(to));
+  Exprs axes = axesOver(node.shape(0));
+  Exprs index;
+  auto moveFront = [&](size_t fromCount, size_t toCount) {
+    Expr position = flattenIndex(std::span(axes).last(from.size()).first(fromCount),
+                                 {from.begin(), from.begin() + fromCount});
+    index = joined(index, unflattenIndex(position, {to.begin(), to.begin() + toCount}));
+    from = from.subspan(fromCount);
+    to = to.subspan(toCount);
+  };
+  for (size_t fromCount = 1; fromCount <= from.size(); ++fromCount)
+    for (size_t toCount = 1; fromCount > 0 && toCount <= to.size(); ++toCount)
+      if (elementCount(from.first(fromCount)) == elementCount(to.first(toCount)))
+        moveFront(std::exchange(fromCount, 0), toCount);
+  moveFront(from.size(), to.size());
+  node.scatter(0, index);
 }
 
 template <typename T>
@@ -37,7 +55,7 @@ Result<Types> inferTranspose(const NodeSignature &node) {
 }
 
 void lowerTranspose(NodeLowering &node) {
-  node.scatter(0, permuted(axesOver(node.extents(0)), node.attributes().integers("perm")));
+  node.scatter(0, permuted(axesOver(node.shape(0)), node.attributes().integers("perm")));
 }
 
 Result<Types> inferConcat(const NodeSignature &node) {
@@ -59,12 +77,17 @@ Result<Types> inferConcat(const NodeSignature &node) {
 
 void lowerConcat(NodeLowering &node) {
   int64_t axis = node.attributes().integer("axis");
-  int64_t start = 0;
+  Dim start = 0;
   for (size_t part = 0; part < node.operandCount(); ++part) {
-    Exprs index = axesOver(node.extents(part));
+    Exprs index = axesOver(node.shape(part));
+    for (int64_t dim = 0; dim < std::ssize(index); ++dim)
+      if (dim != axis)
+        node.requireEqual(node.shape(part)[dim], node.resultShape()[dim]);
     index[axis] = index[axis] + start;
-    node.scatter(part, index);
-    start += node.extents(part)[axis];
+    // A cache's old part is in its place already.
+    if (node.operand(part).buffer != node.result().buffer)
+      node.scatter(part, index);
+    start = start + node.shape(part)[axis];
   }
 }
 
@@ -94,8 +117,17 @@ void gatherByDim(NodeLowering &node, const std::function<Expr(size_t, const Expr
 
 void lowerSlice(NodeLowering &node) {
   gatherByDim(node, [&](size_t dim, const Expr &position) {
-    return position * node.attributes().integers("steps")[dim] +
-           node.attributes().shape("starts")[dim].value();
+    int64_t step = node.attributes().integers("steps")[dim];
+    const Dim &start = node.attributes().shape("starts")[dim];
+    const Dim &count = node.resultShape()[dim];
+    const Dim &size = node.shape(0)[dim];
+    Dim last = start + (count - 1) * step;
+    if (!(step > 0 ? start : last).isNonNegative() ||
+        !(size - 1 - (step > 0 ? last : start)).isNonNegative())
+      node.require(equal(count, 0) |
+                       isInside(Exprs{Expr::size(start), Expr::size(last)}, {size, size}),
+                   "the slice leaves its operand");
+    return position * step + start;
   });
 }
 
@@ -117,10 +149,10 @@ Result<Types> inferPad(const NodeSignature &node) {
 }
 
 /// Brings a position back into 0..size-1.
-Expr foldInside(const std::string &mode, const Expr &position, int64_t size) {
-  if (mode == "edge" || size == 1 || position.range().isWithin(0, size - 1))
-    return clamp(position, 0, size - 1);
-  int64_t period = mode == "wrap" ? size : 2 * (size - 1);
+Expr foldInside(const std::string &mode, const Expr &position, const Dim &size) {
+  if (mode == "edge" || isInside({&position, 1}, {size}) == Expr::number(ElemKind::Bool, 1))
+    return clampInside({&position, 1}, {size})[0];
+  Expr period = maximum(mode == "wrap" ? size : 2 * (size - 1), 1);
   Expr phase = (position % period + period) % period;
   return mode == "wrap" ? phase : minimum(phase, period - phase);
 }
@@ -132,10 +164,12 @@ void lowerPad(NodeLowering &node) {
   for (size_t dim = 0; dim < index.size(); ++dim) {
     // Negative pads crop first, and the other modes repeat only what is left.
     int64_t first = std::max<int64_t>(-pads[dim], 0);
-    int64_t kept = node.extents(0)[dim] - first + std::min<int64_t>(pads[dim + index.size()], 0);
+    Dim kept = node.shape(0)[dim] - first + std::min<int64_t>(pads[dim + index.size()], 0);
     index[dim] = index[dim] - pads[dim];
-    if (mode != "constant")
-      index[dim] = foldInside(mode, index[dim] - first, kept) + first;
+    if (mode == "constant")
+      continue;
+    node.require(less(0, kept) | equal(node.resultShape()[dim], 0), "there is nothing to pad with");
+    index[dim] = foldInside(mode, index[dim] - first, kept) + first;
   }
   node.fill(mode == "constant"
                 ? node.readOr(0, index, node.literal(node.attributes().real("value")))
@@ -149,7 +183,7 @@ Result<Types> inferExpand(const NodeSignature &node) {
 }
 
 void lowerExpand(NodeLowering &node) {
-  node.fill(node.read(0, broadcastIndex(node.resultAxes(), node.extents(0))));
+  node.fill(node.read(0, node.broadcast(node.resultAxes(), node.resultShape(), node.shape(0))));
 }
 
 Result<Types> inferTile(const NodeSignature &node) {
@@ -162,16 +196,19 @@ Result<Types> inferTile(const NodeSignature &node) {
 }
 
 void lowerTile(NodeLowering &node) {
-  gatherByDim(node, [&](size_t dim, const Expr &at) { return at % node.extents(0)[dim]; });
+  gatherByDim(node, [&](size_t dim, const Expr &at) {
+    return node.attributes().integers("repeats")[dim] == 1 ? at
+                                                           : at % maximum(node.shape(0)[dim], 1);
+  });
 }
 
 Result<Types> inferGather(const NodeSignature &node) {
   const Type &input = node.operands[0];
   int64_t axis = node.attributes.integer("axis");
   QC_TRY(checkAxis(axis, input));
-  if (!node.constants[1] || !isInteger(node.operands[1].kind()))
-    return unsupported("its indices must be constant integers");
-  if (const Dim &size = input.dim(axis); size.isConstant())
+  if (!isInteger(node.operands[1].kind()))
+    return invalidInput("its indices are ", node.operands[1].kind(), ", not integers");
+  if (const Dim &size = input.dim(axis); size.isConstant() && node.constants[1])
     for (int64_t index : node.constants[1]->toVector<int64_t>())
       if (index < -size.value() || index >= size.value())
         return invalidInput("index ", index, " is outside axis ", axis, " of ",
@@ -183,13 +220,10 @@ Result<Types> inferGather(const NodeSignature &node) {
 
 void lowerGather(NodeLowering &node) {
   int64_t axis = node.attributes().integer("axis");
-  Ints table = node.program().buffer(node.operand(1).buffer).contents->toVector<int64_t>();
-  for (int64_t &entry : table)
-    entry += entry < 0 ? node.extents(0)[axis] : 0;
   Exprs index = node.resultAxes();
   auto first = index.begin() + axis;
-  auto end = first + std::ssize(node.extents(1));
-  Expr source = node.lookUp(table, flattenIndex({first, end}, node.extents(1)));
+  auto end = first + std::ssize(node.shape(1));
+  Expr source = checkedIndex(node, 1, {first, end}, node.shape(0)[axis]);
   index.insert(index.erase(first, end), source);
   node.fill(node.read(0, index));
 }
@@ -204,8 +238,16 @@ Result<Types> inferSizes(const NodeSignature &node) {
 }
 
 void lowerSizes(NodeLowering &node) {
-  node.fill(node.lookUp(extentsOf(node.attributes().shape("values")),
-                        flattenIndex(node.resultAxes(), node.resultExtents())));
+  const Shape &values = node.attributes().shape("values");
+  Expr position = flattenIndex(node.resultAxes(), node.resultShape());
+  Ints known;
+  for (const Dim &value : values)
+    known.push_back(value.isConstant() ? value.value() : 0);
+  Expr size = node.lookUp(known, position);
+  for (size_t i = 0; i < values.size(); ++i)
+    if (!values[i].isConstant())
+      size = select(equal(position, i), values[i], size);
+  node.fill(size);
 }
 
 } // namespace
@@ -270,7 +312,7 @@ OpDefs movementOps() {
        inferTile,
        lowerTile},
       {"Gather",
-       "the slices along an axis at constant indices",
+       "the slices along an axis at the indices",
        2,
        2,
        {{"axis", 0}},

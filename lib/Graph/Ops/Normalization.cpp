@@ -17,7 +17,9 @@ Result<Types> inferBatchNormalization(const NodeSignature &node) {
 void lowerBatchNormalization(NodeLowering &node) {
   enum Operand { Input, Scale, Bias, Mean, Variance };
   // The square root and the division are done once a channel, not once an element.
-  Extents channels = node.extents(Scale);
+  Shape channels = {node.resultShape()[1]};
+  for (Operand parameter : {Scale, Bias, Mean, Variance})
+    node.requireEqual(node.shape(parameter)[0], channels[0]);
   Exprs each = axesOver(channels);
   BufferId factors = node.temporary("factor", ElemKind::Float32, channels);
   Expr deviation = sqrt(node.read(Variance, each) + node.attributes().real("epsilon"));
@@ -42,7 +44,7 @@ void lowerLrn(NodeLowering &node) {
   Exprs neighbour = axes;
   neighbour[1] = axes[1] + Expr::axis(std::ssize(axes), size) - (size - 1) / 2;
   Expr element = node.readOr(0, neighbour, node.literal(0));
-  node.reduce(node.resultExtents(), {{size}, ExprOp::Add, element * element}, [&](const Expr &sum) {
+  node.reduce(node.resultShape(), {{size}, ExprOp::Add, element * element}, [&](const Expr &sum) {
     Expr base = sum * (attributes.real("alpha") / size) + attributes.real("bias");
     Expr exponent = Expr::number(ElemKind::Float32, attributes.real("beta"));
     return node.write(axes, node.read(0, axes) / pow(base, exponent));

@@ -7,8 +7,8 @@ namespace qc {
 std::span<const OpDef> allOps() {
   static const OpDefs table = [] {
     OpDefs ops;
-    for (auto family : {convolutionOps, elementwiseOps, matrixOps, movementOps, normalizationOps,
-                        poolOps, reductionOps, resizeOps})
+    for (auto family : {controlOps, convolutionOps, elementwiseOps, matrixOps, movementOps,
+                        normalizationOps, poolOps, reductionOps, resizeOps})
       ops = joined(std::move(ops), family());
     std::ranges::sort(ops, {}, &OpDef::name);
     return ops;
@@ -68,6 +68,17 @@ Status checkVector(std::string_view what, const Type &type, const Dim &length) {
   if (type.rank() != 1 || !mayEqual(type.dim(0), length))
     return invalidInput(what, " has shape ", toString(type.shape()), ", not [", length, "]");
   return {};
+}
+
+Expr checkedIndex(NodeLowering &node, size_t operand, const Exprs &at, const Dim &size) {
+  const Shape &shape = node.shape(operand);
+  auto given = [&](const Exprs &index) { return cast(ElemKind::Int64, node.read(operand, index)); };
+  Expr any = given(axesOver(shape));
+  node.require(lessEqual(0 - size, any) & less(any, size), "an index is out of range", shape);
+  // Evenly spaced constants become arithmetic.
+  const std::optional<Tensor> &known = node.program().buffer(node.operand(operand).buffer).contents;
+  Expr index = known ? node.lookUp(known->toVector<int64_t>(), flattenIndex(at, shape)) : given(at);
+  return clampInside(Exprs{select(less(index, 0), index + size, index)}, {size})[0];
 }
 
 Result<Shape> broadcastShapes(const Shape &a, const Shape &b) {

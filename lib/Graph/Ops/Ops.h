@@ -8,6 +8,7 @@ namespace qc {
 
 using OpDefs = std::vector<OpDef>;
 
+OpDefs controlOps();
 OpDefs convolutionOps();
 OpDefs elementwiseOps();
 OpDefs matrixOps();
@@ -35,6 +36,10 @@ Status checkVector(std::string_view what, const Type &type, const Dim &length);
 
 /// NumPy's rule. Free dimensions are given the benefit of the doubt until they are bound.
 Result<Shape> broadcastShapes(const Shape &a, const Shape &b);
+
+/// The position along a dimension of `size` that element `at` of an operand of indices names.
+/// Negative ones count from the end. One out of range ends the run, and is never followed.
+Expr checkedIndex(NodeLowering &node, size_t operand, const Exprs &at, const Dim &size);
 
 /// `items` without its first `count`.
 template <typename T>

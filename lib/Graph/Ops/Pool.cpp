@@ -20,41 +20,38 @@ Result<Types> inferPool(const NodeSignature &node) {
 /// Taps in the padding count as the identity of `combine`.
 Reduction windowReduction(NodeLowering &node, const WindowGeometry &geometry, ExprOp combine) {
   Exprs axes = node.resultAxes();
-  Exprs taps = axesOver(geometry.kernel, std::ssize(axes));
+  Exprs taps = axesOver(shapeOf(geometry.kernel), std::ssize(axes));
   Exprs index = joined({axes[0], axes[1]}, geometry.inputIndex(dropFront(axes, 2), taps));
-  Reduction reduction{geometry.kernel, combine, Expr::number(node.workingKind(), 0)};
+  Reduction reduction{shapeOf(geometry.kernel), combine, Expr::number(node.workingKind(), 0)};
   reduction.term = node.readOr(0, index, reduction.identity());
   return reduction;
 }
 
 void lowerMaxPool(NodeLowering &node) {
   WindowGeometry geometry = *geometryOf(node.attributes(), node.operand(0).type);
-  node.reduce(node.resultExtents(), windowReduction(node, geometry, ExprOp::Max),
+  node.reduce(node.resultShape(), windowReduction(node, geometry, ExprOp::Max),
               [&](const Expr &largest) { return node.write(node.resultAxes(), largest); });
 }
 
-/// For each output position along an axis, how many taps an average divides by.
-std::vector<float> tapCounts(const NodeLowering &node, const WindowGeometry &geometry,
-                             size_t axis) {
+/// How many taps along an axis an average divides by.
+Expr tapCount(const NodeLowering &node, const WindowGeometry &geometry, size_t axis) {
   bool countsPadding = node.attributes().integer("count_include_pad") != 0;
-  int64_t before = geometry.padsBefore[axis].value();
-  int64_t first = countsPadding ? -before : 0;
-  int64_t end = node.extents(0)[axis + 2] + (countsPadding ? geometry.padsAfter[axis].value() : 0);
-  std::vector<float> counts(node.resultExtents()[axis + 2]);
-  for (int64_t output = 0; output < std::ssize(counts); ++output)
-    for (int64_t tap = 0; tap < geometry.kernel[axis]; ++tap) {
-      int64_t position = output * geometry.strides[axis] + tap * geometry.dilations[axis] - before;
-      counts[output] += position >= first && position < end;
-    }
-  return counts;
+  Expr start = node.resultAxes()[axis + 2] * geometry.strides[axis] - geometry.padsBefore[axis];
+  auto tapsBelow = [&](const Dim &bound) {
+    int64_t dilation = geometry.dilations[axis];
+    return minimum((maximum(bound - start, 0) + (dilation - 1)) / dilation, geometry.kernel[axis]);
+  };
+  const Dim &size = node.shape(0)[axis + 2];
+  return countsPadding ? tapsBelow(size + geometry.padsAfter[axis])
+                       : tapsBelow(size) - tapsBelow(0);
 }
 
 void lowerAveragePool(NodeLowering &node) {
   WindowGeometry geometry = *geometryOf(node.attributes(), node.operand(0).type);
   Expr count = Expr::number(ElemKind::Float32, 1);
   for (size_t axis = 0; axis < geometry.kernel.size(); ++axis)
-    count = node.lookUp(tapCounts(node, geometry, axis), node.resultAxes()[axis + 2]) * count;
-  node.reduce(node.resultExtents(), windowReduction(node, geometry, ExprOp::Add),
+    count = cast(ElemKind::Float32, tapCount(node, geometry, axis)) * count;
+  node.reduce(node.resultShape(), windowReduction(node, geometry, ExprOp::Add),
               [&](const Expr &sum) { return node.write(node.resultAxes(), sum / count); });
 }
 

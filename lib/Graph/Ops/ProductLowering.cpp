@@ -4,6 +4,7 @@
 #include "qc/Support/Arithmetic.h"
 #include "qc/Tensor/Codes.h"
 
+#include <array>
 #include <cmath>
 
 namespace qc {
@@ -47,10 +48,56 @@ std::optional<std::vector<int64_t>> asShifts(const std::vector<float> &multiplie
   return shifts;
 }
 
+/// Bare integers less an offset are codes with a scale of 1.
+Type withUnitScale(const Type &type, Ints offsets, std::optional<int> axis) {
+  offsets.resize(std::max<size_t>(offsets.size(), 1));
+  Quantization grid{type.kind(),
+                    std::vector<float>(offsets.size(), 1),
+                    {},
+                    offsets.size() > 1 ? axis : std::nullopt};
+  for (int64_t offset : offsets)
+    grid.offsets.push_back(std::clamp<int64_t>(offset, INT32_MIN, INT32_MAX));
+  return {grid, type.shape()};
+}
+
 } // namespace
 
+OpDef integerForm(const OpDef &op) {
+  OpDef form = op;
+  form.name += "Integer";
+  form.summary = concat(op.name, " of integers less their offsets, summed exactly into int32");
+  form.maxOperands = 2;
+  form.attributes.insert(form.attributes.end(), {{"input_offset", 0}, {"weight_offsets", Ints()}});
+  form.rule = QuantRule::Never;
+  form.infer = [op](NodeSignature node) -> Result<Types> {
+    std::array offsets = {Ints{node.attributes.integer("input_offset")},
+                          node.attributes.integers("weight_offsets")};
+    if (offsets[1].size() > 1 && !node.constants[1])
+      return unsupported("only constant weights can have an offset for each channel");
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      Type &operand = node.operands[i];
+      if (!isInteger(operand.kind()) || sizeOf(operand.kind()) > 2)
+        return invalidInput("it takes 8- and 16-bit integers, not ", operand.kind());
+      QC_TRY(withUnitScale(operand, offsets[i], op.weightChannelAxis(operand)).verify());
+      operand = Type(Float32, operand.shape());
+    }
+    return Types{Type(Int32, QC_TRY(op.infer(node))[0].shape())};
+  };
+  return form;
+}
+
 ProductLowering::ProductLowering(NodeLowering &node)
-    : node_(node), channelAxis_(node.node().op->weightChannelAxis(node.operand(1).type)) {
+    : node_(node), input_(node.operand(0)), weights_(node.operand(1)),
+      channelAxis_(node.node().op->weightChannelAxis(weights_.type)) {
+  if (node.operandCount() > biasOperand)
+    node.requireEqual(node.shape(biasOperand)[0], node.node().is("FullyConnected")
+                                                      ? node.resultShape().back()
+                                                      : node.resultShape()[1]);
+  if (node.node().op->rule == QuantRule::Never) {
+    input_.type = withUnitScale(input_.type, {node.attributes().integer("input_offset")}, {});
+    weights_.type =
+        withUnitScale(weights_.type, node.attributes().integers("weight_offsets"), channelAxis_);
+  }
   if (canUseIntegers()) {
     prepareIntegers();
     return;
@@ -60,62 +107,95 @@ ProductLowering::ProductLowering(NodeLowering &node)
 }
 
 bool ProductLowering::canUseIntegers() const {
-  const Type &input = node_.operand(0).type;
-  const Type &weights = node_.operand(1).type;
+  const Type &input = input_.type;
+  const Type &weights = weights_.type;
   if (!input.isQuantized() || !weights.isQuantized() || input.quantization().axis ||
       input.kind() == Int32 || weights.kind() == Int32)
     return false;
   const Quantization &grid = weights.quantization();
-  bool isConstant = node_.program().buffer(node_.operand(1).buffer).contents.has_value();
+  bool isConstant = node_.program().buffer(weights_.buffer).contents.has_value();
+  if (grid.isBlocked)
+    return isConstant && canUseBlocks();
   return !grid.axis || (grid.axis == channelAxis_ && (isConstant || hasOneOffset(grid)));
+}
+
+/// Blocks along the depth of a matrix of bytes.
+bool ProductLowering::canUseBlocks() const {
+  const Quantization &grid = weights_.type.quantization();
+  return weights_.type.rank() == 2 && grid.axis != channelAxis_ &&
+         sizeOf(input_.type.kind()) == 1 && sizeOf(grid.storage) == 1 &&
+         grid.blockSize % Contraction::Blocks::sizeMultiple == 0 &&
+         grid.blockSize <= Contraction::Blocks::maxSize;
 }
 
 BufferId ProductLowering::realBuffer(size_t position) {
   const Stored &operand = node_.operand(position);
-  if (!operand.type.isQuantized())
+  if (operand.type.kind() == Float32)
     return operand.buffer;
   const Buffer &stored = node_.program().buffer(operand.buffer);
   if (stored.contents)
-    return node_.program().addConstant(stored.name, dequantizeTensor(*stored.contents));
-  BufferId real = node_.temporary("real", Float32, stored.extents);
-  Exprs index = axesOver(stored.extents);
-  node_.add({.extents = stored.extents, .stores = {{real, index, node_.read(position, index)}}});
+    return node_.program().addConstant(
+        stored.name, operand.type.isQuantized() ? dequantizeTensor(*stored.contents)
+                                                : Tensor::of(stored.contents->extents(),
+                                                             stored.contents->toVector<float>()));
+  BufferId real = node_.temporary("real", Float32, stored.shape);
+  Exprs index = axesOver(stored.shape);
+  node_.add({.extents = stored.shape, .stores = {{real, index, node_.read(position, index)}}});
   return real;
 }
 
 void ProductLowering::prepareIntegers() {
-  const Stored &input = node_.operand(0);
-  const Stored &weights = node_.operand(1);
-  const Quantization &inputGrid = input.type.quantization();
-  const Quantization &weightGrid = weights.type.quantization();
-  contraction_.input = {input.buffer, {}, inputGrid.offsets[0]};
+  const Quantization &inputGrid = input_.type.quantization();
+  const Quantization &weightGrid = weights_.type.quantization();
+  contraction_.input = {input_.buffer, {}, inputGrid.offsets[0]};
   if (hasOneOffset(weightGrid)) {
-    contraction_.weights = {weights.buffer, {}, weightGrid.offsets[0]};
+    contraction_.weights = {weights_.buffer, {}, weightGrid.offsets[0]};
   } else {
-    const Buffer &stored = node_.program().buffer(weights.buffer);
-    contraction_.weights = {
-        node_.program().addConstant(stored.name, withoutOffsets(*stored.contents))};
+    const Buffer &stored = node_.program().buffer(weights_.buffer);
+    contraction_.weights = {node_.program().addConstant(
+        stored.name, withoutOffsets(stored.contents->withType(weights_.type)))};
+  }
+  if (weightGrid.isBlocked) {
+    prepareBlocks();
+    return;
   }
   double bound = largestDistance(inputGrid.storage, inputGrid.offsets[0]) *
                  largestWeightSum(contraction_.weights.offset);
   sumRange_ = {-bound, bound};
   contraction_.sumKind = sumRange_.fits(Int32) ? Int32 : Int64;
+  if (!sumRange_.fits(Int64))
+    sumRange_ = Range::full(Int64);
 
-  int64_t channels = channelAxis_ ? node_.extents(1)[*channelAxis_] : 1;
+  int64_t channels = weightGrid.axis ? weights_.type.dim(*weightGrid.axis).value() : 1;
   for (int64_t channel = 0; channel < channels; ++channel)
     sumScales_.push_back(inputGrid.scales[0] * scaleOf(weightGrid, channel));
+}
+
+void ProductLowering::prepareBlocks() {
+  const Quantization &grid = weights_.type.quantization();
+  Extents pairs = extentsOf(grid.pairShape(weights_.type.shape()));
+  Extents strides = denseStrides(pairs);
+  std::vector<float> scales;
+  for (int64_t channel = 0; channel < pairs[*channelAxis_]; ++channel)
+    for (int64_t block = 0; block < pairs[*grid.axis]; ++block)
+      scales.push_back(input_.type.quantization().scales[0] *
+                       grid.scales[channel * strides[*channelAxis_] + block * strides[*grid.axis]]);
+  contraction_.blocks = {grid.blockSize,
+                         Tensor::of({pairs[*channelAxis_], pairs[*grid.axis]}, scales)};
+  contraction_.sumKind = Int32;
+  sumRange_ = Range::full(Float32);
 }
 
 /// A bound on the sum of |weight - offset| over the products of one output.
 double ProductLowering::largestWeightSum(int64_t offset) const {
   const Buffer &weights = node_.program().buffer(contraction_.weights.buffer);
   if (!weights.contents) {
-    Dim count = node_.node().op->productsPerOutput(node_.operand(0).type, node_.operand(1).type);
-    return largestDistance(weights.kind, offset) * static_cast<double>(count.value());
+    Dim count = node_.node().op->productsPerOutput(input_.type, weights_.type);
+    return largestDistance(weights.kind, offset) * static_cast<double>(count.bounds().highest);
   }
-  std::vector<int64_t> sums(channelAxis_ ? weights.extents[*channelAxis_] : 1);
+  std::vector<int64_t> sums(channelAxis_ ? weights.shape[*channelAxis_].value() : 1);
   int64_t size = weights.contents->size();
-  int64_t run = channelAxis_ ? weights.layout.strides[*channelAxis_] : size;
+  int64_t run = channelAxis_ ? weights.layout.strides[*channelAxis_].value() : size;
   visitKind(weights.kind, [&](auto zero) {
     auto codes = weights.contents->values<decltype(zero)>();
     for (int64_t first = 0, position = 0; first < size; first += run, ++position) {
@@ -124,7 +204,7 @@ double ProductLowering::largestWeightSum(int64_t offset) const {
         sum += std::abs(static_cast<int32_t>(code) - static_cast<int32_t>(offset));
     }
   });
-  return static_cast<double>(std::ranges::max(sums));
+  return sums.empty() ? 0 : static_cast<double>(std::ranges::max(sums));
 }
 
 bool ProductLowering::biasJoinsSum() const {
@@ -132,13 +212,15 @@ bool ProductLowering::biasJoinsSum() const {
   if (!bias.isQuantized() || bias.kind() != Int32 || !hasOneOffset(bias.quantization()) ||
       bias.quantization().offsets[0] != 0)
     return false;
-  for (int64_t channel = 0; channel < bias.elementCount(); ++channel)
+  for (int64_t channel = 0; channel < capacityOf(bias.shape())[0]; ++channel)
     if (scaleOf(bias.quantization(), channel) != sumScales_[channel % sumScales_.size()])
       return false;
   return true;
 }
 
 Store ProductLowering::integerEpilogue(const ProductIndexing &indexing, Expr sum) {
+  if (node_.node().op->rule == QuantRule::Never)
+    return node_.write(indexing.result, cast(Int32, sum));
   bool hasRealBias = node_.operandCount() > biasOperand && !biasJoinsSum();
   if (node_.operandCount() > biasOperand && !hasRealBias) {
     Expr bias = node_.program().load(node_.operand(biasOperand).buffer, {indexing.bias});
@@ -173,13 +255,15 @@ Store ProductLowering::realEpilogue(const ProductIndexing &indexing, const Expr 
 
 void ProductLowering::add(const ProductIndexing &indexing) {
   Kernel kernel{.extents = indexing.extents};
-  Expr sum = Expr::number(contraction_.sumKind, 0);
-  if (product(indexing.reducedExtents) > 0 && product(node_.extents(0)) > 0) {
+  ElemKind kind = contraction_.blocks ? Float32 : contraction_.sumKind;
+  Expr sum = Expr::number(kind, 0);
+  if (product(capacityOf(indexing.reducedExtents)) > 0 && product(capacityOf(node_.shape(0))) > 0) {
     contraction_.extents = indexing.reducedExtents;
     contraction_.input.index = indexing.input;
     contraction_.weights.index = indexing.weights;
+    contraction_.overhang = indexing.overhang;
     kernel.form = contraction_;
-    sum = Expr::accumulator(contraction_.sumKind, sumRange_);
+    sum = Expr::accumulator(kind, sumRange_);
   }
   kernel.stores = {sumScales_.empty()
                        ? realEpilogue(indexing, sum, node_.operandCount() > biasOperand)

@@ -7,13 +7,17 @@
 namespace qc {
 
 struct ProductIndexing {
-  Extents extents;
-  Extents reducedExtents; ///< With the input channel last.
+  Shape extents;
+  Shape reducedExtents; ///< With the input channel last.
   Exprs input;
   Exprs weights;
   Exprs result;
   Expr bias;
+  Extents overhang; ///< See Contraction.
 };
+
+/// The op on bare 8- and 16-bit integers, less the offsets in its attributes, with an int32 result.
+OpDef integerForm(const OpDef &op);
 
 /// Operand 0 is the input, operand 1 the weights, and operand 2, if there is one, the bias.
 class ProductLowering {
@@ -24,7 +28,9 @@ public:
 
 private:
   bool canUseIntegers() const;
+  bool canUseBlocks() const;
   void prepareIntegers();
+  void prepareBlocks();
   BufferId realBuffer(size_t position);
   double largestWeightSum(int64_t offset) const;
   bool biasJoinsSum() const;
@@ -32,10 +38,13 @@ private:
   Store realEpilogue(const ProductIndexing &indexing, const Expr &real, bool addsBias);
 
   NodeLowering &node_;
+  Stored input_;
+  Stored weights_;
   std::optional<int> channelAxis_;
   Contraction contraction_;
   Range sumRange_;
-  /// Input scale times weight scale, for each channel of the weights. Empty in float.
+  /// Input scale times weight scale, for each channel of the weights. Empty where the accumulator
+  /// is a real value already.
   std::vector<float> sumScales_;
 };
 

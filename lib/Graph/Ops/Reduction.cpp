@@ -1,30 +1,29 @@
 // Reductions over whole axes, and the softmaxes that are built from them.
 #include "Ops/Ops.h"
 #include "qc/Kernel/Math.h"
-#include "qc/Support/Arithmetic.h"
 
 namespace qc {
 namespace {
 
 /// An operand's dimensions, split into those that stay and those that are reduced.
 struct ReducedView {
-  Extents kept;
-  Extents reduced;
+  Shape kept;
+  Shape reduced;
   Exprs operandIndex;
   bool isRow;
 
-  ReducedView(const Extents &extents, const Ints &axes) {
+  ReducedView(const Shape &extents, const Ints &axes) {
     int keptCount = static_cast<int>(extents.size() - axes.size());
     for (int64_t dim = 0; dim < std::ssize(extents); ++dim) {
       bool isReduced = std::ranges::binary_search(axes, dim);
-      Extents &group = isReduced ? reduced : kept;
+      Shape &group = isReduced ? reduced : kept;
       operandIndex.push_back(Expr::axis(group.size() + (isReduced ? keptCount : 0), extents[dim]));
       group.push_back(extents[dim]);
     }
     // A row is vectorized along its length. A spatial mean is not one: it runs across channels.
-    bool endsAtLastAxis = !axes.empty() && axes.back() == std::ssize(extents) - 1;
-    isRow = endsAtLastAxis && extents.back() >= Reduction::lanes &&
-            (axes.size() == 1 || product(kept) < Reduction::lanes / 2);
+    // The sizes play no part, so that fixing a free dimension does not change the order of a sum.
+    bool isSpatial = axes.size() > 1 && axes[0] == 2;
+    isRow = !axes.empty() && axes.back() == std::ssize(extents) - 1 && !isSpatial;
   }
 
   Reduction reduction(ExprOp combine, const Expr &term) const {
@@ -53,14 +52,17 @@ Result<Types> inferReduce(const NodeSignature &node) {
 OpDef reduceOp(std::string name, std::string summary, ExprOp combine, bool divides = false) {
   auto lower = [=](NodeLowering &node) {
     const Ints &axes = node.attributes().integers("axes");
-    ReducedView view(node.extents(0), axes);
+    ReducedView view(node.shape(0), axes);
     Exprs index = axesOver(view.kept);
     if (node.attributes().integer("keepdims") != 0)
       for (int64_t axis : axes)
         index.insert(index.begin() + axis, Expr());
     node.reduce(view.kept, view.reduction(combine, node.read(0, view.operandIndex)),
                 [&](const Expr &total) {
-                  return node.write(index, divides ? total / product(view.reduced) : total);
+                  return node.write(
+                      index,
+                      divides ? total / cast(total.kind(), Expr::size(elementCount(view.reduced)))
+                              : total);
                 });
   };
   bool selects = combine == ExprOp::Min || combine == ExprOp::Max;
@@ -82,7 +84,7 @@ Result<Types> inferSoftmax(const NodeSignature &node) {
 
 void lowerSoftmax(NodeLowering &node) {
   int64_t axis = node.attributes().integer("axis");
-  ReducedView view(node.extents(0), {axis});
+  ReducedView view(node.shape(0), {axis});
   Program &program = node.program();
   auto reduceInto = [&](std::string_view purpose, ExprOp combine, const Expr &term) {
     BufferId buffer = node.temporary(purpose, ElemKind::Float32, view.kept);

@@ -41,12 +41,17 @@ Result<Types> inferResize(const NodeSignature &node) {
   return Types{input.withShape(shape)};
 }
 
+bool keepsAxis(const NodeLowering &node, size_t axis) {
+  const Floats &scales = node.attributes().reals("scales");
+  return scales.empty() ? node.shape(0)[axis] == node.resultShape()[axis] : scales[axis] == 1;
+}
+
 /// For each output position along an axis, where it lies in the input.
-std::vector<float> sourceCoordinates(const NodeLowering &node, size_t axis) {
+std::vector<float> sourceCoordinates(NodeLowering &node, size_t axis) {
   const std::string &mode = node.attributes().text(coordinateMode);
   const Floats &scales = node.attributes().reals("scales");
-  auto from = static_cast<float>(node.extents(0)[axis]);
-  auto to = static_cast<float>(node.resultExtents()[axis]);
+  auto from = static_cast<float>(node.fixed(node.shape(0)[axis]));
+  auto to = static_cast<float>(node.fixed(node.resultShape()[axis]));
   float scale = scales.empty() ? to / from : scales[axis];
   auto coordinate = [&](float x) {
     if (mode == "asymmetric" || scale == 1)
@@ -60,7 +65,7 @@ std::vector<float> sourceCoordinates(const NodeLowering &node, size_t axis) {
     float shift = mode == "half_pixel_symmetric" ? from / 2 * (1 - to / (from * scale)) : 0;
     return shift + (x + 0.5F) / scale - 0.5F;
   };
-  std::vector<float> coordinates(node.resultExtents()[axis]);
+  std::vector<float> coordinates(node.fixed(node.resultShape()[axis]));
   for (size_t x = 0; x < coordinates.size(); ++x)
     coordinates[x] = std::max(coordinate(static_cast<float>(x)), 0.0F);
   return coordinates;
@@ -76,13 +81,15 @@ void lowerNearest(NodeLowering &node) {
   const std::string &mode = node.attributes().text("nearest_mode");
   Exprs index = node.resultAxes();
   for (size_t axis = 0; axis < index.size(); ++axis) {
+    if (keepsAxis(node, axis))
+      continue;
     Ints sources;
     for (double x : sourceCoordinates(node, axis)) {
       double nearest = mode == "floor"               ? std::floor(x)
                        : mode == "ceil"              ? std::ceil(x)
                        : mode == "round_prefer_ceil" ? std::floor(x + 0.5)
                                                      : std::ceil(x - 0.5);
-      sources.push_back(std::min<int64_t>(nearest, node.extents(0)[axis] - 1));
+      sources.push_back(std::min<int64_t>(nearest, node.fixed(node.shape(0)[axis]) - 1));
     }
     index[axis] = node.lookUp(sources, index[axis]);
   }
@@ -106,7 +113,9 @@ Result<Types> inferLinear(const NodeSignature &node) {
 Expr interpolate(NodeLowering &node, Exprs index, size_t axis) {
   if (axis == index.size())
     return node.read(0, index);
-  int64_t last = node.extents(0)[axis] - 1;
+  if (keepsAxis(node, axis))
+    return interpolate(node, index, axis + 1);
+  int64_t last = node.fixed(node.shape(0)[axis]) - 1;
   Ints below;
   Floats fractions;
   for (float x : sourceCoordinates(node, axis)) {

@@ -10,10 +10,6 @@ Result<Ints> listOr(const Attributes &attributes, const std::string &name, size_
   return list;
 }
 
-Dim divideRoundingUp(const Dim &value, int64_t divisor) {
-  return floorDiv(value + (divisor - 1), divisor);
-}
-
 } // namespace
 
 std::vector<AttributeSpec> WindowGeometry::attributesWith(const std::vector<AttributeSpec> &extra) {
@@ -35,7 +31,7 @@ Result<WindowGeometry> WindowGeometry::of(const Attributes &attributes, const Sh
   for (size_t axis = 0; axis < count; ++axis) {
     const Dim &size = input[axis + 2];
     int64_t stride = geometry.strides[axis];
-    Dim total = max((divideRoundingUp(size, stride) - 1) * stride + geometry.span(axis) - size, 0);
+    Dim total = max((ceilDiv(size, stride) - 1) * stride + geometry.span(axis) - size, 0);
     Dim smaller = floorDiv(total, 2);
     geometry.padsBefore[axis] =
         attributes.text("auto_pad") == "SAME_UPPER" ? smaller : total - smaller;
@@ -52,8 +48,7 @@ Result<Shape> WindowGeometry::slide(const Shape &input, bool roundsUp) const {
     QC_TRY(Type(ElemKind::Float32, {padded}).verify());
     Dim room = padded - span(axis);
     // A window that rounding up adds must still start before the padding at the end.
-    Dim size = roundsUp ? min(divideRoundingUp(room, strides[axis]) + 1,
-                              divideRoundingUp(start, strides[axis]))
+    Dim size = roundsUp ? min(ceilDiv(room, strides[axis]) + 1, ceilDiv(start, strides[axis]))
                         : floorDiv(room, strides[axis]) + 1;
     if (size.isConstant() && size.value() < 1)
       return invalidInput("a window of ", span(axis), " does not fit axis ", axis + 2, " of ",
@@ -66,8 +61,7 @@ Result<Shape> WindowGeometry::slide(const Shape &input, bool roundsUp) const {
 Exprs WindowGeometry::inputIndex(const Exprs &output, const Exprs &taps) const {
   Exprs index;
   for (size_t axis = 0; axis < kernel.size(); ++axis)
-    index.push_back(output[axis] * strides[axis] + taps[axis] * dilations[axis] -
-                    padsBefore[axis].value());
+    index.push_back(output[axis] * strides[axis] + taps[axis] * dilations[axis] - padsBefore[axis]);
   return index;
 }
 

@@ -30,7 +30,7 @@ typedef struct @_tensor {
   const char *name;
   const char *type; /* "float32", "int8", "int64" and so on */
   int64_t rank;
-  const int64_t *shape;
+  int64_t shape[$_MAX_RANK]; /* -1, as is `bytes`, while it depends on a dimension that is not set */
   int64_t bytes;
   /* If it is quantized, real = scale * (code - offset). With several pairs, position p along
      quantization_axis takes pair p / block_size. */
@@ -46,16 +46,26 @@ typedef struct @_tensor {
 @_context *@_create(int threads);
 void @_destroy(@_context *context);
 
+/* Sets a dimension that was compiled with a range. It holds for all later runs. */
+int @_set_dim(@_context *context, const char *name, int64_t size);
+/* Takes the state back to zeros and empty caches, as after @_create. */
+void @_reset(@_context *context);
+
 /* The buffers must not overlap. Allocates nothing, and returns a status. */
 int @_run(@_context *context, const void *const *inputs, void *const *outputs);
 
-/* The same on the calling thread, in @_workspace_size() bytes of the caller's memory. */
+/* Why the context's last run failed, with the node at fault if there is one. */
+const char *@_failure(const @_context *context);
+
+/* A run on the calling thread, in @_workspace_size() bytes of the caller's memory. It does not
+   serve a model with ranged dimensions or state. */
 size_t @_workspace_size(void);
 int @_run_in(void *workspace, const void *const *inputs, void *const *outputs);
 
-/* These return NULL for an index out of range. The context may be NULL. */
-const @_tensor *@_input(const @_context *context, int index);
-const @_tensor *@_output(const @_context *context, int index);
+/* With the shape for the context's present dimensions. The context may be NULL. These return NULL
+   for an index out of range. */
+const @_tensor *@_input(@_context *context, int index);
+const @_tensor *@_output(@_context *context, int index);
 
 int @_check_processor(void);
 const char *@_status_text(int status);
@@ -79,9 +89,10 @@ std::string fillIn(std::string_view text, const std::string &name) {
 }
 
 /// Only an identifier's letters and a shape's digits reach the header, whatever the names hold.
-std::string indexMacros(const std::string &role, const std::vector<std::string> &names,
-                        const Types &types) {
-  std::string text = concat("\n#define $_NUM_", role, "S ", names.size(), "\n");
+std::string indexMacros(const std::string &role, const std::vector<Port> &ports) {
+  std::string text = concat("\n#define $_NUM_", role, "S ", ports.size(), "\n");
+  std::vector<std::string> names(ports.size());
+  std::ranges::transform(ports, names.begin(), &Port::name);
   std::set<std::string> taken(names.begin(), names.end());
   for (size_t i = 0; i < names.size(); ++i) {
     std::string macro = names[i];
@@ -89,7 +100,8 @@ std::string indexMacros(const std::string &role, const std::vector<std::string> 
     if (macro != names[i])
       while (!taken.insert(macro).second)
         macro += concat("_", i);
-    text += concat("#define $_", role, "_", macro, " ", i, " /* ", types[i], " */\n");
+    text += concat("#define $_", role, "_", macro, " ", i, " /* ", ports[i].type.kind(), "[",
+                   join(sizesOrUnknown(ports[i].type.shape())), "] */\n");
   }
   return text;
 }
@@ -100,22 +112,31 @@ bool isIdentifier(std::string_view name) {
   return !name.empty() && !llvm::isDigit(name[0]) && std::ranges::all_of(name, isIdentifierLetter);
 }
 
-std::string writeHeader(const Graph &graph, const std::string &name) {
-  std::string text = concat(opening, "#define $_ABI_VERSION ", abiVersion, "\n\n#define $_OK ",
-                            QcOk, "\n#define $_NULL_ARGUMENT ", QcNullArgument,
-                            "\n#define $_UNSUPPORTED_PROCESSOR ", QcUnsupportedProcessor, "\n");
-  std::vector<std::string> names;
-  Types types;
-  for (ValueId input : graph.inputs()) {
-    names.push_back(graph.value(input).name);
-    types.push_back(graph.type(input));
-  }
-  text += indexMacros("INPUT", std::exchange(names, {}), std::exchange(types, {}));
-  for (const Output &output : graph.outputs()) {
-    names.push_back(output.name);
-    types.push_back(graph.type(output.value));
-  }
-  return fillIn(concat(text, indexMacros("OUTPUT", names, types), declarations), name);
+Extents sizesOrUnknown(const Shape &shape) {
+  Extents sizes;
+  for (const Dim &dim : shape)
+    sizes.push_back(dim.isConstant() ? dim.value() : -1);
+  return sizes;
+}
+
+std::string writeHeader(const CompiledSteps &model, const std::string &name) {
+  constexpr std::array<std::pair<const char *, int>, 10> numbers = {
+      {{"ABI_VERSION", abiVersion},
+       {"MAX_RANK", limits::maxRank},
+       {"OK", QcOk},
+       {"NULL_ARGUMENT", QcNullArgument},
+       {"UNSUPPORTED_PROCESSOR", QcUnsupportedProcessor},
+       {"UNKNOWN_DIM", QcUnknownDim},
+       {"DIM_OUT_OF_RANGE", QcDimOutOfRange},
+       {"DIM_NOT_SET", QcDimNotSet},
+       {"BAD_INPUT", QcBadInput},
+       {"NEEDS_CONTEXT", QcNeedsContext}}};
+  std::string text(opening);
+  for (auto [macro, number] : numbers)
+    text += concat("#define $_", macro, " ", number, "\n");
+  return fillIn(concat(text, indexMacros("INPUT", model.inputs),
+                       indexMacros("OUTPUT", model.outputs), declarations),
+                name);
 }
 
 } // namespace qc::cpu

@@ -20,11 +20,13 @@ public:
       : IRBuilder(module.getContext()), module_(module), name_(std::move(name)) {}
 
   /// A QcModel.
-  Constant *describeModel(const Graph &graph, const CompiledSteps &compiled, const Target &target) {
+  Constant *describeModel(const CompiledSteps &compiled, const Target &target) {
     std::vector<Constant *> steps;
     for (const Step &step : compiled.steps)
-      steps.push_back(record({module_.getFunction(step.function), getInt64(step.tileCount),
-                              getInt64(step.isWorthSharing)}));
+      steps.push_back(
+          record({function(step.run), getInt64(step.tileCount), getInt64(step.isWorthSharing),
+                  function(step.evaluate), getInt64(step.action), getInt64(step.jumpTarget),
+                  text(step.failure)}));
     std::string constants(compiled.constants.size(), '\0');
     compiled.constants.copyTo(constants.data());
     llvm::GlobalVariable *weights =
@@ -34,18 +36,32 @@ public:
                                       getInt64(steps.size()),
                                       weights,
                                       getInt64(compiled.arenaBytes),
-                                      getInt64(graph.inputs().size()),
-                                      getInt64(graph.outputs().size())};
+                                      getInt64(compiled.inputs.size()),
+                                      getInt64(compiled.outputs.size())};
     for (int64_t word : target.requiredFeatures())
       fields.push_back(getInt64(word));
+    std::vector<Constant *> ranges;
+    for (const Dim &size : compiled.signature.givenSizes)
+      ranges.push_back(record({text(size.parts().name), getInt64(size.bounds().lowest),
+                               getInt64(size.bounds().highest)}));
+    std::vector<Constant *> tensors;
+    for (const std::vector<Port> &ports : {compiled.inputs, compiled.outputs})
+      for (const Port &port : ports)
+        tensors.push_back(describeTensor(port.name, port.type));
+    fields.insert(fields.end(), {getInt64(compiled.sizes.size()), getInt64(ranges.size()),
+                                 global(record(ranges)), getInt64(compiled.hasState),
+                                 global(record(tensors)), function(completeTensorsFunction)});
     return global(record(fields));
   }
 
-  /// The header's tensor struct.
+  /// A QcTensor.
   Constant *describeTensor(const std::string &tensorName, const Type &type) {
     Quantization grid = type.isQuantized() ? type.quantization() : Quantization();
+    Extents shape = sizesOrUnknown(type.shape());
+    shape.resize(limits::maxRank);
     return record({text(tensorName), text(nameOf(type.kind())), getInt64(type.rank()),
-                   array(type.extents()), getInt64(type.byteSize()), getInt64(grid.scales.size()),
+                   llvm::ConstantDataArray::get(getContext(), shape),
+                   getInt64(type.isStatic() ? type.byteSize() : -1), getInt64(grid.scales.size()),
                    array(grid.scales), array(grid.offsets), getInt64(grid.axis.value_or(0)),
                    getInt64(grid.blockSize)});
   }
@@ -53,36 +69,32 @@ public:
   /// NAME_suffix calls a function of the runtime, with `model` first if it is given.
   void forward(std::string_view suffix, const char *runtimeName, Constant *model = nullptr) {
     llvm::Function *callee = module_.getFunction(runtimeName);
-    llvm::Function *function =
-        define(suffix, callee->getReturnType(),
-               callee->getFunctionType()->params().drop_front(model ? 1 : 0));
+    llvm::Function *wrapper = define(suffix, callee->getReturnType(),
+                                     callee->getFunctionType()->params().drop_front(model ? 1 : 0));
     std::vector<Value *> arguments(model ? 1 : 0, model);
-    for (llvm::Argument &argument : function->args())
+    for (llvm::Argument &argument : wrapper->args())
       arguments.push_back(&argument);
     Value *result = CreateCall(callee, arguments);
     CreateRet(result->getType()->isVoidTy() ? nullptr : result);
   }
 
-  void defineLookUp(std::string_view suffix, const std::vector<Constant *> &tensors) {
-    Value *position = define(suffix, getPtrTy(), {getPtrTy(), getInt32Ty()})->getArg(1);
-    Value *found = llvm::ConstantPointerNull::get(getPtrTy());
-    for (size_t i = 0; i < tensors.size(); ++i)
-      found = CreateSelect(CreateICmpEQ(position, getInt32(i)), global(tensors[i]), found);
-    CreateRet(found);
-  }
-
   /// These run before the processor has been checked, so they keep to the baseline instructions.
   llvm::Function *define(std::string_view suffix, llvm::Type *result,
                          llvm::ArrayRef<llvm::Type *> parameters) {
-    llvm::Function *function = llvm::Function::Create(
+    llvm::Function *defined = llvm::Function::Create(
         llvm::FunctionType::get(result, parameters, false), llvm::Function::ExternalLinkage,
         concat(name_, "_", suffix), module_);
-    function->addFnAttr("target-features", "+sse2");
-    SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", function));
-    return function;
+    defined->addFnAttr("target-features", "+sse2");
+    SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", defined));
+    return defined;
   }
 
 private:
+  Constant *function(const std::string &functionName) {
+    if (functionName.empty())
+      return llvm::ConstantPointerNull::get(getPtrTy());
+    return module_.getFunction(functionName);
+  }
   Constant *record(llvm::ArrayRef<Constant *> fields) {
     return llvm::ConstantStruct::getAnon(getContext(), fields);
   }
@@ -119,28 +131,25 @@ Status linkRuntime(llvm::Module &module) {
 
 } // namespace
 
-Status addInterface(llvm::Module &module, const Graph &graph, const CompiledSteps &compiled,
-                    const Target &target, const std::string &name) {
+Status addInterface(llvm::Module &module, const CompiledSteps &compiled, const Target &target,
+                    const std::string &name) {
   QC_TRY(linkRuntime(module));
   InterfaceBuilder builder(module, name);
-  Constant *model = builder.describeModel(graph, compiled, target);
+  Constant *model = builder.describeModel(compiled, target);
   builder.forward("create", "qcCreate", model);
   builder.forward("destroy", "qcDestroy");
   builder.forward("run", "qcRun");
+  builder.forward("set_dim", "qcSetDim");
+  builder.forward("reset", "qcReset");
+  builder.forward("failure", "qcFailure");
+  builder.forward("input", "qcInput", model);
+  builder.forward("output", "qcOutput", model);
   builder.forward("workspace_size", "qcWorkspaceSize", model);
   builder.forward("run_in", "qcRunIn", model);
   builder.forward("check_processor", "qcCheckProcessor", model);
   builder.forward("status_text", "qcStatusText");
   builder.define("abi_version", builder.getInt32Ty(), {});
   builder.CreateRet(builder.getInt32(abiVersion));
-
-  std::vector<Constant *> tensors;
-  for (ValueId input : graph.inputs())
-    tensors.push_back(builder.describeTensor(graph.value(input).name, graph.type(input)));
-  builder.defineLookUp("input", std::exchange(tensors, {}));
-  for (const Output &output : graph.outputs())
-    tensors.push_back(builder.describeTensor(output.name, graph.type(output.value)));
-  builder.defineLookUp("output", tensors);
   return {};
 }
 

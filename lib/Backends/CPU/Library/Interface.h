@@ -6,7 +6,7 @@
 namespace qc::cpu {
 
 /// Afterwards the functions that the header declares are the module's only external symbols.
-Status addInterface(llvm::Module &module, const Graph &graph, const CompiledSteps &compiled,
-                    const Target &target, const std::string &name);
+Status addInterface(llvm::Module &module, const CompiledSteps &compiled, const Target &target,
+                    const std::string &name);
 
 } // namespace qc::cpu

@@ -1,0 +1,138 @@
+// The loops of a reduction, in the order that its form prescribes.
+#include "Steps.h"
+
+namespace qc::cpu {
+namespace {
+
+/// Windows up to this size are written out, so that their bounds checks are shared.
+constexpr int64_t maxUnrolledTerms = 9;
+
+class ReductionEmitter {
+public:
+  ReductionEmitter(StepEmitter &step, const Reduction &reduction, VectorPoints points)
+      : step_(step), reduction_(reduction), points_(std::move(points)),
+        firstAxis_(points_.axes.size()), isAlongTerms_(vectorizesAlongTerms(reduction)) {
+    points_.axes.resize(firstAxis_ + reduction.extents.size());
+    if (isAlongTerms_) {
+      points_.vectorAxis = static_cast<int>(points_.axes.size()) - 1;
+      points_.lanes = Reduction::lanes;
+    }
+  }
+
+  /// The partial results of an interleaved reduction are the lanes of one vector, or, if its rows
+  /// are shorter than that, a vector each.
+  Value *emit() {
+    bool hasShortRows = reduction_.isInterleaved && !isAlongTerms_;
+    Values partials =
+        emitAxis(0, Values(hasShortRows ? reduction_.extents.back().value() : 1, identity()));
+    for (size_t half = Reduction::lanes / 2; half > 0; half /= 2) {
+      if (isAlongTerms_)
+        partials[0] =
+            combine(step_.lanesOf(partials[0], 0, half), step_.lanesOf(partials[0], half, half));
+      for (; partials.size() > half; partials.pop_back()) {
+        Value *&lower = partials[partials.size() - 1 - half];
+        lower = combine(lower, partials.back());
+      }
+    }
+    return partials[0];
+  }
+
+private:
+  Value *identity() { return ExprEmitter(step_, points_).emit(reduction_.identity()); }
+  Value *term() { return ExprEmitter(step_, points_).emit(reduction_.term); }
+
+  Value *combine(Value *partial, Value *term) {
+    ElemKind kind = reduction_.term.kind();
+    // Two unknown operands stand for the real ones, so that nothing simplifies.
+    Expr shape = Expr::apply(
+        reduction_.combine, kind,
+        {Expr::accumulator(kind, Range::full(kind)), Expr::load({}, kind, Range::full(kind), {})});
+    return emitOperation(step_, shape, {partial, term});
+  }
+
+  Values emitAxis(size_t axis, Values partials) {
+    if (axis == reduction_.extents.size())
+      return {combine(partials[0], term())};
+    const Dim &extent = reduction_.extents[axis];
+    if (reduction_.isInterleaved && axis + 1 == reduction_.extents.size())
+      return isAlongTerms_ ? Values{emitRow(extent, partials[0])} : emitShortRow(partials);
+    auto at = [&](Value *position, const Values &soFar) {
+      points_.axes[firstAxis_ + axis] = position;
+      return emitAxis(axis + 1, soFar);
+    };
+    if (!isStatic(reduction_.extents) ||
+        elementCount(reduction_.extents).value() > maxUnrolledTerms)
+      return step_.loop(extent, partials, at);
+    for (int64_t position = 0; position < extent.value(); ++position)
+      partials = at(step_.index(position), partials);
+    return partials;
+  }
+
+  Values emitShortRow(Values partials) {
+    for (size_t position = 0; position < partials.size(); ++position) {
+      points_.axes.back() = step_.index(position);
+      partials[position] = combine(partials[position], term());
+    }
+    return partials;
+  }
+
+  Value *emitRow(const Dim &extent, Value *partial) {
+    Dim whole = floorDiv(extent, Reduction::lanes);
+    partial = step_.loop(whole, {partial}, [&](Value *vector, const Values &carried) {
+      points_.axes.back() = step_.CreateNSWMul(vector, step_.index(Reduction::lanes));
+      return Values{combine(carried[0], term())};
+    })[0];
+    Dim left = extent - whole * Reduction::lanes;
+    return step_.ifAtLeast(
+        left, 1, [&] { return Values{combine(partial, lastTerms(extent, left))}; },
+        [&] { return Values{partial}; })[0];
+  }
+
+  /// The `left` terms after a row's last whole vector, filled up with the identity. They are read
+  /// from a strip on the stack that holds the end of the row and then identities.
+  Value *lastTerms(const Dim &extent, const Dim &left) {
+    Value *fill = identity();
+    llvm::Type *element = fill->getType()->getScalarType();
+    Value *strip = step_.onStack(llvm::ArrayType::get(element, 2 * Reduction::lanes));
+    auto fromEnd = [&](Value *back) {
+      return step_.CreateGEP(element, strip,
+                             step_.CreateNSWSub(step_.index(Reduction::lanes), back));
+    };
+    step_.CreateAlignedStore(fill, fromEnd(step_.index(0)), llvm::Align(1));
+    step_.ifAtLeast(
+        extent, Reduction::lanes,
+        [&] {
+          points_.axes.back() = step_.size(extent - Reduction::lanes);
+          step_.CreateAlignedStore(term(), strip, llvm::Align(1));
+          return Values();
+        },
+        [&] {
+          step_.loop(extent, [&](Value *position) {
+            points_.axes.back() = position;
+            step_.CreateStore(ExprEmitter(step_, {points_.axes}).emit(reduction_.term),
+                              fromEnd(step_.CreateNSWSub(step_.size(extent), position)));
+          });
+          return Values();
+        });
+    return step_.load(fill->getType(), fromEnd(step_.size(left)));
+  }
+
+  StepEmitter &step_;
+  const Reduction &reduction_;
+  VectorPoints points_;
+  size_t firstAxis_;
+  bool isAlongTerms_;
+};
+
+} // namespace
+
+bool vectorizesAlongTerms(const Reduction &reduction) {
+  return reduction.isInterleaved && (!reduction.extents.back().isConstant() ||
+                                     reduction.extents.back().value() >= Reduction::lanes);
+}
+
+Value *emitReduction(StepEmitter &step, const Reduction &reduction, const VectorPoints &points) {
+  return ReductionEmitter(step, reduction, points).emit();
+}
+
+} // namespace qc::cpu

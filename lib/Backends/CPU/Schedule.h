@@ -1,0 +1,14 @@
+// The passes that make a lowered program ready for the CPU's code generators.
+#pragma once
+
+#include "qc/Kernel/Program.h"
+
+namespace qc::cpu {
+
+/// Fuses and lays out. Each contraction that remains has one of two forms; others become
+/// reductions.
+/// - Constant weights, and a float32 or uint8 input.
+/// - Computed weights in a matrix product: float32, or bytes against an int16 input with no offset.
+void scheduleForCpu(Program &program);
+
+} // namespace qc::cpu
