@@ -116,6 +116,30 @@ TEST_P(QuantizedOp, ArithmeticBroadcasts) {
   t.check();
 }
 
+TEST_P(QuantizedOp, Convolution) {
+  struct Shapes {
+    Extents input, weights;
+    Window window;
+  };
+  int turn = 0;
+  for (const auto &[input, weights, window] :
+       std::vector<Shapes>{{{1, 3, 8, 8}, {1, 3, 3, 3}, {{2, 2}, {1, 1, 1, 1}, {1, 1}}},
+                           {{1, 7, 137, 199}, {7, 1, 17, 7}, {{2, 3}, {0, 4, 0, 4}, {3, 1}}},
+                           {{1, 17, 127, 397}, {29, 17, 1, 1}, {{1, 1}, {0, 0, 0, 0}, {1, 1}}}}) {
+    Tensor x = codes(input, kind), w = codes(weights, rotate({UInt8, Int8}, turn), 0.1);
+    Tensor added = bias(x, w, weights[0], turn++);
+    int64_t groups = input[1] / weights[1];
+    expectQuantized({"Conv",
+                     {t.given(x), t.constant(w), t.constant(added)},
+                     {{"strides", window.strides},
+                      {"pads", window.pads},
+                      {"dilations", window.dilations},
+                      {"group", groups}}},
+                    withBias(convolved(x, w, window, groups), added, 1));
+  }
+  t.check();
+}
+
 TEST_P(QuantizedOp, TransposedConvolution) {
   Window window = {{1, 2}, {1, 0, 1, 0}, {1, 1}};
   Tensor x = codes({1, 55, 7, 19}, kind), w = codes({55, 47, 2, 3}, rotate({UInt8, Int8}, 0), 0.1);
