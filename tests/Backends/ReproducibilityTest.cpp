@@ -1,5 +1,7 @@
-// A result's bytes do not depend on the thread count.
+// A result's bytes depend neither on the thread count nor on the caller's floating-point modes.
 #include "Trial.h"
+
+#include <xmmintrin.h>
 
 namespace qc::test {
 namespace {
@@ -65,6 +67,60 @@ TEST(Reproducibility, OutputsHoldOneNaNPattern) {
   for (const RunOptions &setup : everySetup())
     expectSameBytes(run(graph, {bits.withType(floats)}, setup), {canonical, canonical});
 }
+
+/// The bits that a host has set in x86's floating-point control register.
+class FloatMode : public testing::TestWithParam<unsigned> {
+protected:
+  FloatMode() {
+    Random random(1);
+    Builder b;
+    ValueId x = b.input("x", {300, 200});
+    ValueId codes = b.quantize(x, Quantization::perTensor(Int8, 0.013F, 3));
+    ValueId weights =
+        b.constant(random.integers(Type(Quantization::perTensor(Int8, 0.007F, 0), {9, 200})));
+    b.output("product", b.fullyConnected(codes, weights));
+    b.output("rounded", b.op("Round", {x}));
+    b.output("denormal", b.mul(b.sigmoid(x), b.scalar(1e-39F)));
+    graph = must(b.finish());
+    inputs = {random.floats({300, 200}, -2, 2)};
+    expected = run(graph, inputs);
+  }
+
+  template <typename Work>
+  auto inTheMode(Work work) {
+    unsigned before = _mm_getcsr();
+    _mm_setcsr(before | GetParam());
+    auto result = work();
+    unsigned after = _mm_getcsr();
+    _mm_setcsr(before);
+    EXPECT_EQ(after & GetParam(), GetParam()) << "the caller's mode was not put back";
+    return result;
+  }
+
+  Graph graph;
+  std::vector<Tensor> inputs, expected;
+};
+
+TEST_P(FloatMode, DoesNotReachARun) {
+  for (const RunOptions &setup : everySetup()) {
+    SCOPED_TRACE(describe(setup));
+    Runner runner = must(Runner::create(graph, setup));
+    expectSameBytes(must(inTheMode([&] { return runner.run(inputs); })), expected);
+  }
+}
+
+TEST_P(FloatMode, DoesNotReachTheCompiler) {
+  for (const RunOptions &setup : everySetup()) {
+    SCOPED_TRACE(describe(setup));
+    Runner runner = must(inTheMode([&] { return Runner::create(graph, setup); }));
+    expectSameBytes(must(runner.run(inputs)), expected);
+  }
+}
+
+constexpr unsigned denormalsAreZero = 0x40;
+INSTANTIATE_TEST_SUITE_P(Each, FloatMode,
+                         testing::Values(_MM_FLUSH_ZERO_ON | denormalsAreZero, _MM_ROUND_UP,
+                                         _MM_ROUND_TOWARD_ZERO));
 
 } // namespace
 } // namespace qc::test
