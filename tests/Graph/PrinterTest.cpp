@@ -40,5 +40,48 @@ TEST(Printer, GraphvizLabelsEdgesWithTypes) {
 )");
 }
 
+/// Everything in it that a user can name is called `name`.
+Graph namedThroughout(const std::string &name) {
+  Builder b;
+  Shape shape = {Dim::symbol(name)};
+  ValueId sum = b.add(b.input(name, shape), b.constant(Tensor::scalar(1.0F), name));
+  b.output(name, b.node({"Reshape", {sum}, {{"shape", shape}}, name, {name}}));
+  return must(b.finish());
+}
+
+/// What Graphviz reads as syntax: the text outside its strings.
+std::string syntaxOf(const std::string &dot) {
+  std::string syntax;
+  bool isInString = false;
+  for (size_t i = 0; i < dot.size(); ++i) {
+    if (isInString && dot[i] == '\\')
+      ++i;
+    else if (dot[i] == '"')
+      isInString = !isInString;
+    else if (!isInString)
+      syntax += dot[i];
+  }
+  return syntax;
+}
+
+std::string controlCharactersOf(std::string text) {
+  std::erase_if(text, [](unsigned char letter) { return letter >= ' '; });
+  return text;
+}
+
+TEST(Printer, NamesStayText) {
+  Graph plain = namedThroughout("x");
+  for (const std::string &name :
+       std::vector<std::string>{"a\"]; v0 -> v0 [label=\"", "ends with \\", "\\\"", "two\nlines",
+                                "\r\x1b[2J", std::string("a\0b", 3), "<b>&quot;</b>", "größe"}) {
+    SCOPED_TRACE(quote(name));
+    Graph graph = namedThroughout(name);
+    EXPECT_EQ(syntaxOf(toGraphviz(graph)), syntaxOf(toGraphviz(plain)));
+    for (auto dump : {toText, toGraphviz})
+      EXPECT_EQ(controlCharactersOf(dump(graph)), controlCharactersOf(dump(plain)));
+  }
+  EXPECT_NE(toGraphviz(namedThroughout("&lt;")).find("'&amp;lt;'"), std::string::npos);
+}
+
 } // namespace
 } // namespace qc::test

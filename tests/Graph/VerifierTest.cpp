@@ -145,5 +145,15 @@ TEST(Verifier, ChecksTheInterface) {
   EXPECT_TRUE(failsWith(graph.verify(), "Reshape 'flat': no input has the dimension 'n'"));
 }
 
+TEST(Verifier, MessagesStayOnOneLine) {
+  Graph graph;
+  ValueId x = must(graph.addInput("x", f({Dim::symbol("a\nb")})));
+  for (const char *op : {"Softmax", "So\nft"}) {
+    Result<ValueId> added = graph.addNode({op, {x}, {{"axis", 1}}, "c\nd"});
+    ASSERT_FALSE(added);
+    EXPECT_EQ(added.error().message.find('\n'), std::string::npos) << added.error().message;
+  }
+}
+
 } // namespace
 } // namespace qc::test
