@@ -21,6 +21,7 @@ Result<std::vector<double>> timeRuns(Runner &runner, std::span<const Tensor> inp
   std::vector<double> times;
   for (double spent = 0; spent < budget.milliseconds || times.size() < budget.leastRuns;) {
     QC_TRY(checkInterrupt());
+    runner.reset(); // A cache would otherwise grow with the number of runs.
     auto start = steady_clock::now();
     QC_TRY(runner.run(inputs));
     spent += times.emplace_back(duration<double, std::milli>(steady_clock::now() - start).count());
@@ -31,9 +32,14 @@ Result<std::vector<double>> timeRuns(Runner &runner, std::span<const Tensor> inp
 
 } // namespace
 
-Result<std::vector<Tensor>> generateInputs(const Graph &graph) {
+Result<std::vector<Tensor>> generateInputs(const Graph &graph,
+                                           const std::vector<StatePair> &states) {
+  ValueIds given = graph.inputs();
+  std::erase_if(given, [&](ValueId id) {
+    return std::ranges::count(states, graph.value(id).name, &StatePair::input) != 0;
+  });
   std::set<std::string> batches, others;
-  for (ValueId input : graph.inputs()) {
+  for (ValueId input : given) {
     const Type &type = graph.type(input);
     for (int axis = 0; axis < type.rank(); ++axis)
       type.dim(axis).collectSymbols(axis == 0 ? batches : others);
@@ -46,7 +52,7 @@ Result<std::vector<Tensor>> generateInputs(const Graph &graph) {
   std::mt19937 engine;
   std::uniform_real_distribution<float> uniform(-1, 1);
   std::vector<Tensor> inputs;
-  for (ValueId input : graph.inputs()) {
+  for (ValueId input : given) {
     const Type &type = graph.type(input);
     Tensor &tensor = inputs.emplace_back(type.withShape(bindShape(type.shape(), ones)));
     if (type.kind() == ElemKind::Float32)

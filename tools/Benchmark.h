@@ -6,7 +6,8 @@
 namespace qc::tools {
 
 /// Floats in -1..1 and zeros of other kinds, the same every time. A free batch is taken as 1.
-Result<std::vector<Tensor>> generateInputs(const Graph &graph);
+Result<std::vector<Tensor>> generateInputs(const Graph &graph,
+                                           const std::vector<StatePair> &states);
 
 /// Runs for about a second, and adds the times to the report.
 Status benchmark(Runner &runner, std::span<const Tensor> inputs, Job &job);

@@ -6,9 +6,16 @@ namespace {
 
 Status compileModel(const CompileRequest &request, Job &job) {
   Graph graph = QC_TRY(loadModel(request, job)).graph;
-  QC_TRY(inFile(request.model, requireFixedSizes(graph.freeDims(), "a compiled model")));
+  std::set<std::string> unbounded;
+  for (ValueId input : graph.inputs())
+    for (const Dim &dim : graph.type(input).shape())
+      if (dim.bounds().highest == DimRange::unbounded)
+        dim.collectSymbols(unbounded);
+  QC_TRY(inFile(request.model,
+                requireFixedSizes(unbounded, "a compiled model", "a size or MIN..MAX")));
   job.progress("Compiling", 0, 0);
-  for (const auto &[name, contents] : QC_TRY(compileLibrary(graph, request.library))) {
+  for (const auto &[name, contents] :
+       QC_TRY(inFile(request.model, compileLibrary(graph, request.library)))) {
     std::filesystem::path path = std::filesystem::path(request.output) / name;
     QC_TRY(job.outputs.add(path, contents));
     job.line("Wrote ", quote(path.string()), ": ", byteSize(std::ssize(contents)));

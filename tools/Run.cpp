@@ -1,6 +1,7 @@
 // qc-run: runs a model on samples, to save, score, show or time its results.
 #include "Benchmark.h"
 #include "Common/Samples.h"
+#include "Results.h"
 #include "qc/Data/Labels.h"
 #include "qc/Data/Npz.h"
 #include "qc/Graph/Printer.h"
@@ -69,6 +70,8 @@ private:
 };
 
 Result<std::vector<NamedTensor>> runSample(Runner &runner, const Sample &sample) {
+  if (sample.startsStream)
+    runner.reset();
   std::vector<NamedTensor> results;
   for (Tensor &tensor : QC_TRY(runner.run(sample.inputs).within(sample.origin)))
     results.push_back({runner.graph().outputs()[results.size()].name, std::move(tensor)});
@@ -80,14 +83,14 @@ Status runSamples(const RunRequest &request, Runner &runner, Samples &samples,
   bool saves = !request.output.empty();
   if (saves)
     deferInterrupts();
+  ResultWriter writer(request, job);
   int64_t done = 0;
   while (std::optional<Sample> sample = QC_TRY(samples.next())) {
     QC_TRY(checkInterrupt());
     job.progress("Running", done++, samples.expectedCount());
     std::vector<NamedTensor> results = QC_TRY(runSample(runner, *sample));
     if (saves)
-      QC_TRY(job.outputs.add(std::filesystem::path(request.output) / (sample->name + ".npz"),
-                             QC_TRY(serializeNpz(results))));
+      QC_TRY(writer.add(*sample, results));
     if (scorer)
       QC_TRY(scorer->score(*sample, results[0].tensor).within(sample->origin));
     if (!saves && !scorer && done <= maxShownSamples)
@@ -100,7 +103,8 @@ Status runSamples(const RunRequest &request, Runner &runner, Samples &samples,
   if (scorer)
     scorer->report(job);
   if (saves) {
-    job.line("Wrote ", counted(done, ".npz file"), " to ", quote(request.output));
+    job.line("Wrote ", counted(QC_TRY(writer.finish()), ".npz file"), " to ",
+             quote(request.output));
     job.json["output"] = request.output;
   }
   return {};
@@ -143,7 +147,8 @@ Status runModel(const RunRequest &request, Job &job) {
     job.json["graph"] = job.text;
     return {};
   }
-  std::vector<Tensor> inputs = QC_TRY(inFile(request.model, generateInputs(graph)));
+  std::vector<Tensor> inputs =
+      QC_TRY(inFile(request.model, generateInputs(graph, request.run.states)));
   job.progress("Compiling", 0, 0);
   Runner runner = QC_TRY(Runner::create(std::move(graph), request.run));
   return benchmark(runner, inputs, job);

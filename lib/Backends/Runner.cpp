@@ -3,6 +3,7 @@
 #include "qc/Graph/Rewriter.h"
 #include "qc/Support/Limits.h"
 #include "qc/Support/StandardFloats.h"
+#include "qc/Tensor/Codes.h"
 
 namespace qc {
 namespace {
@@ -19,6 +20,34 @@ DimRanges exactly(const DimBindings &sizes) {
   for (const auto &[name, size] : sizes)
     ranges[name] = {size, size};
   return ranges;
+}
+
+/// Adds the sizes that a tensor gives to an input's free dimensions, unless they are known already.
+Status noteSizes(const Value &input, const Tensor &tensor, DimBindings &sizes) {
+  Extents given = tensor.extents();
+  for (int axis = 0; axis < input.type.rank() && std::ssize(given) == input.type.rank(); ++axis) {
+    Dim::Parts parts = input.type.dim(axis).parts();
+    if (parts.form != Dim::Form::Symbol)
+      continue;
+    if (!covers(parts.range, given[axis]))
+      return invalidInput("input ", quote(input.name), " has ", quote(parts.name), " = ",
+                          given[axis], ", outside its range of ", parts.range.lowest, "..",
+                          parts.range.highest);
+    sizes.emplace(parts.name, given[axis]);
+  }
+  return {};
+}
+
+Result<Tensor> firstState(const Value &input, const StateLink &link, const DimBindings &sizes) {
+  Shape shape = bindShape(input.type.shape(), sizes);
+  for (int axis : link.growingAxes)
+    if (!shape[axis].isConstant())
+      shape[axis] = 0;
+  if (!isStatic(shape))
+    return invalidInput("nothing gives the state ", quote(input.name), " of shape ",
+                        toString(shape), " its size; fix it with --dim or --shape");
+  Tensor zeros(Type(input.type.real().kind(), shape));
+  return input.type.isQuantized() ? quantizeTensor(zeros, input.type.quantization()) : zeros;
 }
 
 Result<std::vector<Tensor>> execute(Executable &executable, const Types &outputTypes,
@@ -47,18 +76,8 @@ Result<DimBindings> matchInputs(const Graph &graph, std::span<const Tensor> inpu
   if (inputs.size() != graph.inputs().size())
     return invalidInput("the model takes ", graph.inputs().size(), " inputs, not ", inputs.size());
   DimBindings bindings;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Shape &wanted = graph.type(graph.inputs()[i]).shape();
-    Extents given = inputs[i].extents();
-    for (size_t axis = 0; axis < std::min(wanted.size(), given.size()); ++axis)
-      if (Dim::Parts parts = wanted[axis].parts(); parts.form == Dim::Form::Symbol) {
-        if (given.size() == wanted.size() && !covers(parts.range, given[axis]))
-          return invalidInput("input ", quote(graph.value(graph.inputs()[i]).name), " has ",
-                              quote(parts.name), " = ", given[axis], ", outside its range of ",
-                              parts.range.lowest, "..", parts.range.highest);
-        bindings.emplace(parts.name, given[axis]);
-      }
-  }
+  for (size_t i = 0; i < inputs.size(); ++i)
+    QC_TRY(noteSizes(graph.value(graph.inputs()[i]), inputs[i], bindings));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value &wanted = graph.value(graph.inputs()[i]);
     const Type &given = inputs[i].type();
@@ -90,6 +109,7 @@ Result<Runner> Runner::create(Graph graph, RunOptions options) {
   return guardMemory([&]() -> Result<Runner> {
     QC_TRY(graph.verify());
     Runner runner(std::move(graph), QC_TRY(findBackend(options.backend)), options.compile);
+    runner.states_ = QC_TRY(linkStates(runner.graph_, options.states));
     if (runner.graph_.freeDims().empty())
       QC_TRY(runner.compileFor({}));
     else if (runner.graph_.freeDims().size() == runner.declared_.size())
@@ -100,7 +120,7 @@ Result<Runner> Runner::create(Graph graph, RunOptions options) {
 
 Result<const Runner::Specialization *> Runner::compileFor(const DimRanges &ranges) {
   StandardFloats floats;
-Graph bound = ranges.empty() ? graph_ : QC_TRY(boundDims(graph_, ranges));
+  Graph bound = ranges.empty() ? graph_ : QC_TRY(boundDims(graph_, ranges));
   Types outputTypes;
   for (const Output &output : bound.outputs())
     outputTypes.push_back(bound.type(output.value));
@@ -149,23 +169,52 @@ Result<const Runner::Specialization *> Runner::specializationFor(const DimBindin
   return compileFor(exactly(sizes));
 }
 
+Result<std::vector<Tensor>> Runner::runWhole(std::span<const Tensor> inputs,
+                                             const Observer &observer) {
+  DimBindings sizes = QC_TRY(matchInputs(graph_, inputs));
+  const Specialization *compiled = QC_TRY(specializationFor(sizes));
+  bool hasObserved = false;
+  Observer noting = [&](size_t position, const TensorView &view) {
+    hasObserved = true;
+    observer(position, view);
+  };
+  auto outputs = execute(*compiled->executable, compiled->outputTypes, inputs, sizes,
+                         observer ? noting : observer);
+  if (outputs || hasObserved || compiled->ranges == exactly(sizes))
+    return outputs;
+  // Code for a range takes unlike free dimensions to be equal, where one of them may be a 1 that
+  // broadcasts. Code for these very sizes either serves or says what is wrong with them.
+  compiled = QC_TRY(compileFor(exactly(sizes)));
+  return execute(*compiled->executable, compiled->outputTypes, inputs, sizes, observer);
+}
+
+Result<std::vector<Tensor>> Runner::withStates(std::span<const Tensor> given) const {
+  size_t wanted = graph_.inputs().size() - states_.size();
+  if (given.size() != wanted)
+    return invalidInput("the model takes ", wanted, " inputs beside its states, not ",
+                        given.size());
+  std::vector<Tensor> inputs(graph_.inputs().size());
+  DimBindings sizes;
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i)
+    if (std::ranges::count(states_, i, &StateLink::input) == 0)
+      QC_TRY(noteSizes(graph_.value(graph_.inputs()[i]), inputs[i] = given[next++], sizes));
+  for (size_t i = 0; i < states_.size(); ++i)
+    inputs[states_[i].input] =
+        stateValues_.empty()
+            ? QC_TRY(firstState(graph_.value(graph_.inputs()[states_[i].input]), states_[i], sizes))
+            : stateValues_[i];
+  return inputs;
+}
+
 Result<std::vector<Tensor>> Runner::run(std::span<const Tensor> inputs, const Observer &observer) {
   return guardMemory([&]() -> Result<std::vector<Tensor>> {
-    DimBindings sizes = QC_TRY(matchInputs(graph_, inputs));
-    const Specialization *compiled = QC_TRY(specializationFor(sizes));
-    bool hasObserved = false;
-    Observer noting = [&](size_t position, const TensorView &view) {
-      hasObserved = true;
-      observer(position, view);
-    };
-    auto outputs = execute(*compiled->executable, compiled->outputTypes, inputs, sizes,
-                           observer ? noting : observer);
-    if (outputs || hasObserved || compiled->ranges == exactly(sizes))
-      return outputs;
-    // Code for a range takes unlike free dimensions to be equal, where one of them may be a 1 that
-    // broadcasts. Code for these very sizes either serves or says what is wrong with them.
-    compiled = QC_TRY(compileFor(exactly(sizes)));
-    return execute(*compiled->executable, compiled->outputTypes, inputs, sizes, observer);
+    if (states_.empty())
+      return runWhole(inputs, observer);
+    std::vector<Tensor> outputs = QC_TRY(runWhole(QC_TRY(withStates(inputs)), observer));
+    stateValues_.clear();
+    for (const StateLink &link : states_)
+      stateValues_.push_back(outputs[link.output]);
+    return outputs;
   });
 }
 

@@ -21,13 +21,18 @@ Load loadOf(ElemKind kind) {
 
 template <typename T>
 Status convertElements(const Tensor &from, std::span<T> to) {
-  using Limits = std::numeric_limits<T>;
+  Wide highest = 65504; // Of a Half, which numeric_limits does not know.
+  Wide lowest = -highest;
+  if constexpr (std::numeric_limits<T>::is_specialized) {
+    lowest = std::numeric_limits<T>::lowest();
+    highest = std::numeric_limits<T>::max();
+  }
   bool mayRound = isFloat(from.kind()) && isFloat(kindOf<T>);
   Load load = loadOf(from.kind());
   const std::byte *elements = from.bytes().data();
   for (int64_t index = 0; index < from.size(); ++index) {
     Wide value = load(elements, index);
-    bool inRange = value >= Limits::lowest() && value <= Limits::max();
+    bool inRange = value >= lowest && value <= highest;
     if (mayRound ? !inRange && std::isfinite(value) : !inRange || static_cast<T>(value) != value)
       return invalidInput("the ", from.kind(), " value ", std::setprecision(17), value,
                           " does not fit ", kindOf<T>);
@@ -53,7 +58,7 @@ std::optional<double> findNonFinite(const Tensor &tensor) {
   return visitKind(tensor.kind(), [&]<typename T>(T) -> std::optional<double> {
     if constexpr (isFloat(kindOf<T>))
       for (T value : tensor.values<T>())
-        if (!std::isfinite(value))
+        if (!std::isfinite(static_cast<double>(value)))
           return value;
     return std::nullopt;
   });

@@ -59,8 +59,8 @@ Status parseElementType(std::string_view text, NpyArray::Header &header) {
   header.isSwapped = descriptor.starts_with('>');
   for (int number = 0; number <= static_cast<int>(ElemKind::Float64); ++number) {
     header.kind = static_cast<ElemKind>(number);
-    header.elementSize = code == "f2" ? 2 : sizeOf(header.kind);
-    if (code == typeCodeOf(header.kind) || (code == "f2" && header.kind == ElemKind::Float32))
+    header.elementSize = sizeOf(header.kind);
+    if (code == typeCodeOf(header.kind))
       return {};
   }
   return unsupported("its dtype ", quote(descriptor.substr(0, 20)),
@@ -116,15 +116,6 @@ Result<NpyArray::Header> readHeader(ByteSource &source) {
   return header;
 }
 
-float widenHalf(uint16_t bits) {
-  int exponent = bits >> 10 & 0x1f;
-  auto fraction = static_cast<float>(bits & 0x3ff);
-  float magnitude = exponent == 0x1f ? (fraction == 0 ? INFINITY : NAN)
-                    : exponent == 0  ? std::ldexp(fraction, -24)
-                                     : std::ldexp(fraction + 1024, exponent - 25);
-  return bits >> 15 ? -magnitude : magnitude;
-}
-
 /// Turns the file's elements, which lie at the start of the tensor's bytes, into the tensor's own.
 void decodeInPlace(const NpyArray::Header &header, Tensor &tensor) {
   std::byte *bytes = tensor.mutableBytes().data();
@@ -135,13 +126,6 @@ void decodeInPlace(const NpyArray::Header &header, Tensor &tensor) {
   if (header.kind == ElemKind::Bool)
     for (std::byte &flag : tensor.mutableBytes())
       flag = static_cast<std::byte>(flag != std::byte{0});
-  if (size < sizeOf(header.kind))
-    for (int64_t index = tensor.size() - 1; index >= 0; --index) {
-      uint16_t bits = 0;
-      std::memcpy(&bits, bytes + index * size, sizeof(bits));
-      float value = widenHalf(bits);
-      std::memcpy(bytes + index * sizeof(value), &value, sizeof(value));
-    }
 }
 
 } // namespace

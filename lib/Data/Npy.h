@@ -22,7 +22,6 @@ class NpyArray {
 public:
   static Result<NpyArray> open(std::unique_ptr<ByteSource> source);
 
-  /// Of the tensors that it gives. That is float32 for a float16 array.
   ElemKind kind() const { return header_.kind; }
   const Extents &extents() const { return header_.extents; }
 

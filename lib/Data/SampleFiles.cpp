@@ -2,6 +2,7 @@
 
 #include "ArraySamples.h"
 #include "Conversion.h"
+#include "TensorFolder.h"
 #include "qc/Support/Files.h"
 
 #include <charconv>
@@ -15,7 +16,7 @@ namespace {
 
 constexpr std::string_view knownFiles = ".npy, .npz, .jpg, .jpeg or .png";
 
-enum class Format { Npy, Npz, Image };
+enum class Format { Npy, Npz, Image, TensorFolder };
 
 std::optional<Format> formatOf(const fs::path &path) {
   std::string extension = path.extension();
@@ -35,12 +36,16 @@ struct File {
   Format format;
   int64_t sampleCount = 1;
 
+  std::string stem() const {
+    return format == Format::TensorFolder ? path.filename() : path.stem();
+  }
+
   /// Positions in a stack are padded with zeros, so that names sort as the samples do.
   std::string nameOf(int64_t position) const {
     if (sampleCount == 1)
-      return path.stem();
+      return stem();
     int digits = static_cast<int>(std::to_string(sampleCount - 1).size());
-    return concat(path.stem().string(), "_", std::setfill('0'), std::setw(digits), position);
+    return concat(stem(), "_", std::setfill('0'), std::setw(digits), position);
   }
   std::string originOf(int64_t position) const {
     return quote(path.string()) + (sampleCount == 1 ? "" : concat(", sample ", position));
@@ -64,6 +69,8 @@ Result<Listing> listFolder(const fs::path &folder) {
     // A broken link is kept, to be reported.
     if (format && (entry->is_regular_file(ignored) || !entry->exists(ignored)))
       listing.files.push_back({entry->path(), *format});
+    else if (!tensorFilesIn(entry->path()).empty())
+      listing.files.push_back({entry->path(), Format::TensorFolder});
     else
       ++listing.skippedCount;
   }
@@ -81,6 +88,9 @@ Result<Listing> list(const fs::path &path) {
   fs::file_status status = fs::status(path, error);
   if (error)
     return systemError(error.message());
+  if (!tensorFilesIn(path).empty())
+    return Listing{{{(fs::absolute(path, error) / ".").lexically_normal().parent_path(),
+                     Format::TensorFolder}}};
   if (fs::is_directory(status))
     return listFolder(path);
   std::optional<Format> format = formatOf(path);
@@ -96,7 +106,7 @@ Status checkNamesDiffer(const std::vector<File> &files) {
   };
   std::map<std::string, const File *> byStem;
   for (const File &file : files)
-    if (auto [earlier, isNew] = byStem.emplace(file.path.stem(), &file); !isNew)
+    if (auto [earlier, isNew] = byStem.emplace(file.stem(), &file); !isNew)
       return clash(*earlier->second, file, earlier->first);
 
   // A file named like "a_1" may meet a sample from the stack "a".
@@ -119,7 +129,8 @@ public:
   Reader(Listing listing, const Graph &graph, SampleOptions options)
       : listing_(std::move(listing)), options_(std::move(options)) {
     for (ValueId id : graph.inputs())
-      inputs_.push_back({graph.value(id).name, graph.type(id)});
+      if (std::ranges::count(options_.states, graph.value(id).name, &StatePair::input) == 0)
+        inputs_.push_back({graph.value(id).name, graph.type(id)});
   }
 
   /// Counts the samples, and finds what faults it can before any time is spent on a model.
@@ -127,7 +138,7 @@ public:
     for (File &file : listing_.files) {
       if (file.format == Format::Image)
         QC_TRY(inFile(file.path, checkImagesServe()));
-      else
+      else if (file.format != Format::TensorFolder)
         file.sampleCount = QC_TRY(inFile(file.path, openArrays(file))).count();
       count_ += file.sampleCount;
     }
@@ -141,7 +152,8 @@ public:
     if (fileIndex_ == listing_.files.size())
       return std::optional<Sample>();
     const File &file = listing_.files[fileIndex_];
-    Sample sample{file.nameOf(position_), file.originOf(position_)};
+    Sample sample{
+        file.nameOf(position_), file.originOf(position_), {}, position_ == 0, file.stem()};
     sample.inputs = QC_TRY(guardMemory([&] { return read(file); }).within(sample.origin));
     if (!options_.allowNonFinite)
       QC_TRY(checkFinite(sample.inputs).within(sample.origin));
@@ -156,7 +168,9 @@ public:
     std::vector<fs::path> paths;
     paths.reserve(listing_.files.size());
     for (const File &file : listing_.files)
-      paths.push_back(file.path);
+      std::ranges::copy(file.format == Format::TensorFolder ? tensorFilesIn(file.path)
+                                                            : std::vector{file.path},
+                        std::back_inserter(paths));
     return paths;
   }
   int64_t skippedCount() const override { return listing_.skippedCount; }
@@ -188,7 +202,10 @@ private:
       FileContents contents = QC_TRY(readFile(file.path));
       return std::vector{QC_TRY(imageToTensor(contents.bytes, inputs_[0].type, *options_.images))};
     }
+    if (file.format == Format::TensorFolder)
+      return readTensorFolder(file.path, inputs_);
     if (!arrays_)
+
       arrays_ = QC_TRY(openArrays(file));
     if (arrays_->count() != file.sampleCount)
       return invalidInput("it changed while it was being read");
@@ -219,6 +236,7 @@ private:
 Result<std::unique_ptr<SampleFiles>> openSamples(const fs::path &path, const Graph &graph,
                                                  const SampleOptions &options) {
   return guardMemory([&]() -> Result<std::unique_ptr<SampleFiles>> {
+    QC_TRY(linkStates(graph, options.states));
     auto reader = std::make_unique<Reader>(QC_TRY(inFile(path, list(path))), graph, options);
     QC_TRY(reader->survey());
     return {std::move(reader)};

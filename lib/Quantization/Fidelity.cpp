@@ -55,18 +55,19 @@ Result<std::vector<OutputFidelity>> measureFidelity(const Graph &reference, cons
     Runner referenceRunner = QC_TRY(Runner::create(reference, options));
     Runner quantizedRunner = QC_TRY(Runner::create(quantized, options));
     std::vector<Energies> energies(outputs.size());
-    QC_TRY(forEachSample(
-        samples, "comparing", progress, [&](std::span<const Tensor> inputs) -> Status {
-          std::vector<Tensor> right = QC_TRY(referenceRunner.run(inputs));
-          std::vector<Tensor> ours = QC_TRY(quantizedRunner.run(inputs));
-          for (size_t i = 0; i < outputs.size(); ++i) {
-            if (right[i].extents() != ours[i].extents())
-              return invalidInput("output ", quote(outputs[i].name), " is ", right[i].type(),
-                                  " in one model and ", ours[i].type(), " in the other");
-            energies[i].add(right[i], ours[i]);
-          }
-          return {};
-        }));
+    QC_TRY(forEachSample(samples, {&referenceRunner, &quantizedRunner}, "comparing", progress,
+                         [&](std::span<const Tensor> inputs) -> Status {
+                           std::vector<Tensor> right = QC_TRY(referenceRunner.run(inputs));
+                           std::vector<Tensor> ours = QC_TRY(quantizedRunner.run(inputs));
+                           for (size_t i = 0; i < outputs.size(); ++i) {
+                             if (right[i].extents() != ours[i].extents())
+                               return invalidInput("output ", quote(outputs[i].name), " is ",
+                                                   right[i].type(), " in one model and ",
+                                                   ours[i].type(), " in the other");
+                             energies[i].add(right[i], ours[i]);
+                           }
+                           return {};
+                         }));
     std::vector<OutputFidelity> fidelities(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i)
       fidelities[i] = {outputs[i].name, energies[i].sqnr()};

@@ -25,7 +25,7 @@ Result<Profile> profile(const Graph &graph, SampleSource &samples, const Profile
     Runner runner = QC_TRY(Runner::create(graph, run));
     Observer observer = [&](size_t i, const TensorView &view) { statistics[i].add(view); };
     Profile result;
-    result.sampleCount = QC_TRY(forEachSample(samples, "profiling", progress,
+    result.sampleCount = QC_TRY(forEachSample(samples, {&runner}, "profiling", progress,
                                               [&](std::span<const Tensor> inputs) -> Status {
                                                 QC_TRY(runner.run(inputs, observer));
                                                 return {};

@@ -40,8 +40,9 @@ std::vector<Tensor> runFenced(Executable &executable, const std::vector<Tensor> 
       addresses.push_back(memory.emplace_back(fenced(tensor.bytes().size(), atEnd)).get());
   for (size_t i = 0; i < inputs.size(); ++i)
     std::ranges::copy(inputs[i].bytes(), memory[i].get());
+  DimBindings sizes;
   must(executable.run(std::span(addresses).first(inputs.size()),
-                      std::span(addresses).last(outputs.size()), {}));
+                      std::span(addresses).last(outputs.size()), sizes, {}));
   for (size_t i = 0; i < outputs.size(); ++i)
     std::copy_n(memory[inputs.size() + i].get(), outputs[i].bytes().size(),
                 outputs[i].mutableBytes().data());

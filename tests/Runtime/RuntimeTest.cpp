@@ -150,12 +150,19 @@ TEST(Runtime, AlignsTheArenaInsideAnyWorkspace) {
   }
 }
 
-TEST(Runtime, RunsAPartOfTheSteps) {
-  Steps steps = {{countTiles, 1, 0}, {countTiles, 2, 0}, {countTiles, 3, 0}};
+TEST(Runtime, JumpsAndFails) {
+  auto holds = [](const QcFrame *) -> int64_t { return 1; };
+  Steps steps = {{.evaluate = holds, .action = QcJumpIf, .jumpTarget = 2},
+                 {countTiles, 3, 0},
+                 {countTiles, 2, 0},
+                 {.evaluate = holds, .action = QcFailIf, .failure = "the reason"},
+                 {countTiles, 3, 0}};
   QcModel model = modelOf(steps);
   Counts counts(3);
   void *state = &counts;
-  ASSERT_EQ(qcRunSteps(create(model, 1).get(), nullptr, &state, 1, 2), QcOk);
+  auto context = create(model, 1);
+  EXPECT_EQ(qcRun(context.get(), nullptr, &state), QcBadInput);
+  EXPECT_STREQ(qcFailure(context.get()), "the reason");
   EXPECT_EQ(std::vector<int>(counts.begin(), counts.end()), (std::vector{1, 1, 0}));
 }
 

@@ -142,6 +142,12 @@ void Parser::modelOptions() {
              }));
   repeatable("--outputs", "TENSOR,...", "Cut the model at these tensors", into(load.outputs))
       ->delimiter(',');
+  repeatable("--state", "OUTPUT=INPUT", "Feed an output back; each sample file is then a stream",
+             [this](const std::string &text) {
+               size_t equals = text.rfind('=');
+               request_.run.states.push_back({text.substr(0, equals), text.substr(equals + 1)});
+               return equals != std::string::npos;
+             });
 }
 
 CLI::Option *Parser::sampleOptions() {
@@ -220,6 +226,7 @@ void Parser::parse(Arguments arguments) {
     refuse(error.what());
   }
   finishImageOptions();
+  request_.samples.states = request_.run.states;
 }
 
 void Parser::refuse(const std::string &reason) const {
@@ -330,6 +337,7 @@ CompileRequest parseCompileRequest(Arguments arguments) {
   parser.cpuOption(request.library.cpu);
   parser.threadsOption("Changes nothing: NAME_create chooses the threads");
   parser.parse(arguments);
+  request.library.states = request.run.states;
   return request;
 }
 

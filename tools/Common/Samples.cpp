@@ -8,7 +8,8 @@ Result<Samples> Samples::open(const Request &request, const Graph &graph, Job &j
   for (const std::filesystem::path &path : samples.files_->paths())
     job.outputs.protect(path);
   for (ValueId input : graph.inputs())
-    samples.ranges_.push_back({graph.value(input).name});
+    if (std::ranges::count(request.run.states, graph.value(input).name, &StatePair::input) == 0)
+      samples.ranges_.push_back({graph.value(input).name});
   return samples;
 }
 

@@ -125,14 +125,15 @@ void deferInterrupts() {
 
 Status checkInterrupt() { return pendingSignal != 0 ? systemError("interrupted") : Status(); }
 
-Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view purpose) {
+Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view purpose,
+                         std::string_view choices) {
   if (freeDims.empty())
     return {};
   std::string options;
   for (const std::string &name : freeDims)
     options += " --dim " + quote(name + "=N");
-  return invalidInput(purpose, " needs fixed sizes, and the model has free dimensions: pass",
-                      options, " with a size for N, or --shape");
+  return invalidInput(purpose, " needs to know the free dimensions: pass", options, " with ",
+                      choices, " for N, or --shape");
 }
 
 std::string counted(int64_t count, std::string_view noun) {

@@ -43,7 +43,8 @@ void deferInterrupts();
 Status checkInterrupt();
 
 /// Unless there are no `freeDims`, an error that tells the user how to fix them for `purpose`.
-Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view purpose);
+Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view purpose,
+                         std::string_view choices = "a size");
 
 /// "1 sample", "2 samples"
 std::string counted(int64_t count, std::string_view noun);

@@ -10,6 +10,8 @@ namespace qc {
 struct RunOptions {
   std::string backend = "cpu";
   CompileOptions compile;
+  /// Outputs that the runner feeds back from one run to the next.
+  std::vector<StatePair> states;
 };
 
 /// The sizes that `inputs` give to the graph's free dimensions. An error names the input whose kind
@@ -25,8 +27,10 @@ public:
 
   const Graph &graph() const { return graph_; }
 
-  /// Inputs and outputs are in the graph's order.
+  /// Inputs and outputs are in the graph's order. Inputs that states feed are left out.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs, const Observer &observer = {});
+  /// Starts a new stream: the next run's states are zeros, or empty where they grow.
+  void reset() { stateValues_.clear(); }
 
 private:
   struct Specialization {
@@ -36,6 +40,8 @@ private:
   };
 
   Runner(Graph graph, std::shared_ptr<const Backend> backend, CompileOptions options);
+  Result<std::vector<Tensor>> withStates(std::span<const Tensor> given) const;
+  Result<std::vector<Tensor>> runWhole(std::span<const Tensor> inputs, const Observer &observer);
   Result<const Specialization *> compileFor(const DimRanges &ranges);
   Result<const Specialization *> specializationFor(const DimBindings &sizes);
   DimRanges rangesAround(const DimBindings &sizes);
@@ -43,6 +49,8 @@ private:
   Graph graph_;
   std::shared_ptr<const Backend> backend_;
   CompileOptions options_;
+  std::vector<StateLink> states_;
+  std::vector<Tensor> stateValues_; // Empty at the start of a stream.
   DimRanges declared_;
   DimRanges seen_;
   bool canServeRanges_ = true;

@@ -1,9 +1,9 @@
-// Samples from .npy, .npz, JPEG and PNG files (docs/samples.md).
+// Samples from .npy, .npz, JPEG and PNG files, and ONNX test data (docs/samples.md).
 #pragma once
 
 #include "qc/Data/Images.h"
 #include "qc/Data/SampleSource.h"
-#include "qc/Graph/Graph.h"
+#include "qc/Graph/States.h"
 
 #include <filesystem>
 
@@ -16,6 +16,8 @@ struct SampleOptions {
   bool allowNonFinite = false;
   /// Without these, images are refused: a guessed normalization gives wrong ranges silently.
   std::optional<ImageOptions> images;
+  /// Samples do not hold the inputs that these feed.
+  std::vector<StatePair> states;
 };
 
 class SampleFiles : public SampleSource {

@@ -11,8 +11,11 @@ struct Sample {
   std::string name;
   /// Where it came from, ready for a message: a quoted path, with the position in a stack.
   std::string origin;
-  /// In the order of the graph's inputs.
+  /// In the order of the graph's inputs, without those that states feed.
   std::vector<Tensor> inputs;
+  /// For a model with states, each file is a stream and its samples are the steps.
+  bool startsStream = true;
+  std::string stream;
 };
 
 class SampleSource {

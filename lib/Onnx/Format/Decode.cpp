@@ -1,6 +1,7 @@
 // From the bytes of an ONNX file to a Model.
 #include "Format/ExternalData.h"
 #include "Format/Model.h"
+#include "qc/Onnx/TensorFile.h"
 
 #include <onnx/onnx_pb.h>
 
@@ -176,3 +177,12 @@ Result<Model> decodeModel(std::string_view bytes,
 }
 
 } // namespace qc::onnx
+
+qc::Result<qc::OnnxTensor> qc::parseOnnxTensor(std::string_view bytes) {
+  ::onnx::TensorProto stored;
+  if (bytes.size() > std::numeric_limits<int>::max() ||
+      !stored.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+    return invalidInput("it is not an ONNX tensor");
+  onnx::ExternalData none(std::nullopt);
+  return OnnxTensor{stored.name(), QC_TRY(onnx::decodeTensor(stored, none))};
+}
