@@ -2,12 +2,15 @@
 #include "OpCases.h"
 
 namespace qc::test {
+
+OpCases transformerCases();
+
 namespace {
 
 const OpCases &allCases() {
   static const OpCases all = [] {
     OpCases cases;
-    for (auto family : {elementwiseCases, layerCases, movementCases})
+    for (auto family : {elementwiseCases, layerCases, movementCases, transformerCases})
       std::ranges::copy(family(), std::back_inserter(cases));
     return cases;
   }();

@@ -2,6 +2,7 @@
 // (docs/quantization.md).
 #pragma once
 
+#include "qc/Graph/States.h"
 #include "qc/Quantization/Calibration.h"
 
 namespace qc {
@@ -17,6 +18,14 @@ struct QuantizeOptions {
   std::vector<std::string> keepFloat;
   /// digestOfModelFile() of the file that the graph came from, to be compared with the profile's.
   std::string modelDigest;
+  /// Finds the scale of each row of a matrix product's input at run time. The profile is not read.
+  bool isDynamic = false;
+  /// 8, or 4 for the weights of matrix products and for embedding tables.
+  int weightBits = 8;
+  /// How many 4-bit weights along a sum share a scale: a multiple of 8 up to 256, or 0 for 32.
+  int64_t blockSize = 0;
+  /// Outputs that are fed back. A cache among them is kept as codes.
+  std::vector<StatePair> states;
 };
 
 struct QuantizeSummary {

@@ -4,11 +4,13 @@
 
 namespace qc {
 
+OpDefs transformerOps();
+
 std::span<const OpDef> allOps() {
   static const OpDefs table = [] {
     OpDefs ops;
     for (auto family : {controlOps, convolutionOps, elementwiseOps, matrixOps, movementOps,
-                        normalizationOps, poolOps, reductionOps, resizeOps})
+                        normalizationOps, poolOps, reductionOps, resizeOps, transformerOps})
       ops = joined(std::move(ops), family());
     std::ranges::sort(ops, {}, &OpDef::name);
     return ops;

@@ -1,0 +1,82 @@
+// Normalizations and attention against their formulas.
+#include "OpCases.h"
+
+#include <cmath>
+
+namespace qc::test {
+namespace {
+
+constexpr Tolerance summed{1e-5, 1e-5};
+
+OpCase normalization(const std::string &op, bool centers) {
+  return {op, [=](Trial &t, Random &random) {
+            for (const Ints &axes : {Ints{2}, Ints{1, 2}, Ints{0, 1, 2}}) {
+              Tensor x = random.floats({2, 3, 19}, -2, 5);
+              Tensor scale = random.floats({19});
+              Array bias = centers ? Array(random.floats({19})) : Array({}, Numbers{0});
+              ValueIds operands = {t.given(x), t.constant(scale)};
+              Array centered = x;
+              if (centers) {
+                operands.push_back(
+                    t.given(Tensor::of({19}, Floats(bias.values.begin(), bias.values.end()))));
+                centered = combined(x, reduced(x, axes, meanOf), std::minus());
+              }
+              Array variance =
+                  reduced(combined(centered, centered, std::multiplies()), axes, meanOf);
+              Array factors = scale;
+              t.expect(t.op(op, operands, {{"axis", axes[0]}, {"epsilon", 0.25F}}),
+                       {centered.extents,
+                        [&](const Extents &i) {
+                          return centered(i) / std::sqrt(variance(i) + 0.25) * factors(i) + bias(i);
+                        }},
+                       summed);
+            }
+          }};
+}
+
+/// The operands are [heads, length, depth]. A row that sees nothing gives `ofMaskedRow`.
+Array attended(const Array &q, const Array &k, const Array &v, const Array &mask, bool isCausal,
+               double ofMaskedRow) {
+  return {{q.extents[0], q.extents[1], v.extents[2]}, [&](const Extents &i) {
+            double total = 0;
+            double sum = 0;
+            for (int64_t key = 0; key < k.extents[1] && (!isCausal || key <= i[1]); ++key) {
+              double score = 0;
+              for (int64_t d = 0; d < q.extents[2]; ++d)
+                score += q({i[0], i[1], d}) * k({i[0], key, d});
+              double weight = std::exp(score * 0.5 + mask({i[1], key}));
+              total += weight;
+              sum += weight * v({i[0], key, i[2]});
+            }
+            return total > 0 ? sum / total : ofMaskedRow;
+          }};
+}
+
+void attention(Trial &t, Random &random) {
+  Tensor mask = random.floats({5, 7});
+  std::ranges::fill(mask.mutableValues<float>().subspan(14, 10), -INFINITY);
+  Quantization grid = Quantization::perTensor(ElemKind::Int8, 1.0F / 128, 3);
+  for (bool isQuantized : {false, true})
+    for (int64_t variant : {0, 1}) {
+      auto operand = [&](const Extents &shape) {
+        return isQuantized ? random.integers(Type(grid, shapeOf(shape))) : random.floats(shape);
+      };
+      Tensor q = operand({3, 5, 8});
+      Tensor k = operand({3, 7, 8});
+      Tensor v = operand({3, 7, 6});
+      t.expect(t.op("Attention", {t.given(q), t.given(k), t.given(v), t.given(mask)},
+                    {{"scale", 0.5F}, {"is_causal", variant}, {"zeroes_masked_rows", variant}}),
+               attended(q, k, v, mask, variant != 0, variant != 0 ? 0 : NAN),
+               isQuantized ? Tolerance{0, 0.01} : summed);
+    }
+}
+
+} // namespace
+
+OpCases transformerCases() {
+  return {normalization("LayerNormalization", true),
+          normalization("RMSNormalization", false),
+          {"Attention", attention}};
+}
+
+} // namespace qc::test
