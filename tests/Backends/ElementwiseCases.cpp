@@ -51,6 +51,33 @@ OpCase unary(const std::string &op, Tolerance tolerance, Unary formula,
           }};
 }
 
+auto wave(const std::string &op, double (*function)(double)) {
+  return [=](Trial &t, Random &random) {
+    for (float reach : {1e-3F, 7.0F, 1e7F}) {
+      Tensor x = random.floats({500}, -reach, reach);
+      t.expect(t.op(op, {t.given(x)}), mapped(x, function), {.absolute = 3e-7});
+    }
+  };
+}
+
+/// Every float16, and the floats on and beside each tie, against the compiler's own conversion.
+void halves(Trial &t, Random &) {
+  std::vector<Half> all;
+  std::vector<float> ties;
+  for (uint16_t bits = 0; bits <= 0x7c00; ++bits) {
+    auto half = std::bit_cast<Half>(static_cast<uint16_t>(bits | (bits % 3 == 0 ? 0x8000 : 0)));
+    float tie = std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(half)) + 0x1000);
+    all.push_back(half);
+    if (bits < 0x7c00)
+      ties.insert(ties.end(),
+                  {tie, std::nextafter(tie, 0.0F), tie * 1.0000002F, (bits + 0.5F) * 0x1p-24F});
+  }
+  t.expectBytes(t.op("Cast", {t.given(Tensor::of({std::ssize(all)}, all))}, {{"to", "float32"}}),
+                Tensor::of({std::ssize(all)}, std::vector<float>(all.begin(), all.end())));
+  t.expectBytes(t.op("Cast", {t.given(Tensor::of({std::ssize(ties)}, ties))}, {{"to", "float16"}}),
+                Tensor::of({std::ssize(ties)}, std::vector<Half>(ties.begin(), ties.end())));
+}
+
 /// Every value of `a` against every value of `b`.
 void expectOnPairs(Trial &t, const std::string &op, const Tensor &a, const Tensor &b,
                    Binary formula, Tolerance tolerance = {}) {
@@ -112,6 +139,9 @@ OpCases functionCases() {
       unary("Log", ulps(3), std::log),
       unary("Tanh", ulps(4), std::tanh),
       unary("Erf", ulps(5), std::erf),
+      {"Sin", wave("Sin", std::sin)},
+      {"Cos", wave("Cos", std::cos)},
+      {"Cast", halves},
       unary("Relu", {}, [](double x) { return x < 0 ? 0 : x; }),
       unary("Sigmoid", normalsOnly, [](double x) { return 1 / (1 + std::exp(-x)); }),
       unary("Softplus", normalsOnly, softplus),

@@ -50,6 +50,34 @@ void transposedConvolutions(Trial &t, Random &random) {
              withBias(convolvedTransposed(x, w, window, {1, 0}, 2), bias, 1), summed);
 }
 
+Array lessOffsets(const Tensor &codes, const Ints &offsets, size_t axis) {
+  Array bare = codes;
+  return {bare.extents,
+          [&](const Extents &at) { return bare(at) - offsets[offsets.size() > 1 ? at[axis] : 0]; }};
+}
+
+void integerConvolution(Trial &t, Random &random) {
+  Tensor x = random.integers(Type(ElemKind::Int8, {1, 5, 6, 7}));
+  Tensor w = random.integers(Type(ElemKind::UInt8, {3, 5, 3, 2}));
+  Window window{{1, 2}, {1, 1, 0, 1}, {1, 1}};
+  Ints offsets = {0, 255, 17};
+  t.expect(t.op("ConvInteger", {t.given(x), t.constant(w)},
+                with(window, {{"input_offset", -9}, {"weight_offsets", offsets}})),
+           convolved(lessOffsets(x, {-9}, 0), lessOffsets(w, offsets, 0), window));
+}
+
+void integerProduct(Trial &t, Random &random) {
+  for (ElemKind kind : {ElemKind::Int8, ElemKind::UInt8, ElemKind::Int16}) {
+    int64_t highest = std::min<int64_t>(highestOf(kind), 5000);
+    Tensor a = random.integers(Type(kind, {7, 33}), 0, highest),
+           b = random.integers(Type(kind, {19, 33}), 0, highest);
+    ValueId columns = t.transpose(t.given(b), {1, 0});
+    t.expect(t.op("MatMulInteger", {t.given(a), columns},
+                  {{"input_offset", 3}, {"weight_offsets", Ints{100}}}),
+             linear(lessOffsets(a, {3}, 0), lessOffsets(b, {100}, 0)));
+  }
+}
+
 void fullyConnected(Trial &t, Random &random) {
   for (const Extents &input : {Extents{33}, Extents{2, 7, 5}, Extents{3, 0}}) {
     Tensor x = random.floats(input), w = random.floats({21, input.back()});
@@ -183,6 +211,8 @@ double productOf(const Numbers &n) {
 OpCases layerCases() {
   return {
       {"Conv", convolutions},
+      {"ConvInteger", integerConvolution},
+      {"MatMulInteger", integerProduct},
       {"ConvTranspose", transposedConvolutions},
       {"FullyConnected", fullyConnected},
       {"MatMul", matrixProducts},

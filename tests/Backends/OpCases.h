@@ -11,6 +11,7 @@ struct OpCase {
 };
 using OpCases = std::vector<OpCase>;
 
+OpCases controlCases();
 OpCases elementwiseCases();
 OpCases layerCases();
 OpCases movementCases();

@@ -10,7 +10,8 @@ namespace {
 const OpCases &allCases() {
   static const OpCases all = [] {
     OpCases cases;
-    for (auto family : {elementwiseCases, layerCases, movementCases, transformerCases})
+    for (auto family :
+         {controlCases, elementwiseCases, layerCases, movementCases, transformerCases})
       std::ranges::copy(family(), std::back_inserter(cases));
     return cases;
   }();
