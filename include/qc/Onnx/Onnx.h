@@ -11,8 +11,13 @@ namespace qc {
 struct LoadOptions {
   /// Sizes for named free dimensions.
   DimBindings dims;
+  /// Bounds for named free dimensions.
+  DimRanges ranges;
   /// Whole shapes, by input name.
   std::map<std::string, Extents> shapes;
+  /// Inputs that become constants. A tensor is converted to its input's kind, and a single value
+  /// fills the input's shape.
+  std::map<std::string, Tensor> constants;
   /// Tensors to use as the outputs. Nodes that they do not need are never looked at.
   std::vector<std::string> outputs;
   /// If set, told of each file beside the model that holds some of its tensors.

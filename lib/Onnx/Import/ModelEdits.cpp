@@ -2,6 +2,8 @@
 
 #include "Import/NodeImport.h"
 
+#include <cmath>
+
 namespace qc::onnx {
 namespace {
 
@@ -63,20 +65,74 @@ Status setShape(Port &input, const Extents &extents, DimBindings &dims) {
   return {};
 }
 
-Status checkDimsExist(const Model &model, const DimBindings &dims) {
+Result<Port *> findInput(Model &model, const std::string &name) {
+  auto input = std::ranges::find(model.inputs, name, &Port::name);
+  if (input != model.inputs.end())
+    return &*input;
+  std::vector<std::string> names(model.inputs.size());
+  std::ranges::transform(model.inputs, names.begin(), &Port::name);
+  return invalidInput("no input is named ", quote(name), "; the model has ", listNames(names));
+}
+
+/// The values of `given`, repeated as needed. Only floats may be rounded.
+Result<Tensor> filled(const Type &type, const Tensor &given) {
+  QC_TRY(type.verify());
+  std::vector<long double> values = given.toVector<long double>();
+  long double highest = type.kind() == ElemKind::Bool ? 1 : highestOf(type.kind());
+  long double lowest = type.kind() == ElemKind::Bool ? 0 : lowestOf(type.kind());
+  for (long double value : values)
+    if (!isFloat(type.kind()) && (value != std::trunc(value) || value < lowest || value > highest))
+      return invalidInput("the value ", value, " does not fit ", type.kind());
+  Tensor tensor(type);
+  visitKind(type.kind(), [&]<typename T>(T) {
+    std::span<T> elements = tensor.mutableValues<T>();
+    for (size_t i = 0; i < elements.size(); ++i)
+      elements[i] = static_cast<T>(values[i % values.size()]);
+  });
+  return tensor;
+}
+
+Result<Tensor> valueForInput(Port &input, const Tensor &given, DimBindings &dims) {
+  Type declared = QC_TRY(input.type);
+  Shape shape = bindShape(declared.shape(), dims);
+  if (!input.hasShape || !isStatic(shape) ||
+      (given.size() != 1 && elementCount(shape) != given.size())) {
+    QC_TRY(setShape(input, given.extents(), dims));
+    shape = given.type().shape();
+  }
+  return filled(declared.withShape(shape), given);
+}
+
+Status checkDimsExist(const Model &model, const DimRanges &ranges) {
   std::set<std::string> free;
   for (const Port &input : model.inputs)
     if (input.type)
       for (const Dim &dim : input.type->shape())
         dim.collectSymbols(free);
-  for (const auto &[name, size] : dims) {
+  for (const auto &[name, range] : ranges) {
     if (!free.contains(name))
       return invalidInput("no free dimension is named ", quote(name), "; the inputs have ",
                           listNames(free));
-    if (size < 0)
-      return invalidInput("dimension ", quote(name), " cannot be ", size);
+    if (range.lowest < 0)
+      return invalidInput("dimension ", quote(name), " cannot be ", range.lowest);
+    if (range.lowest > range.highest)
+      return invalidInput("dimension ", quote(name), " cannot range from ", range.lowest, " to ",
+                          range.highest);
   }
   return {};
+}
+
+Result<DimSubstitutions> substitutionsFor(const DimBindings &dims, const DimRanges &ranges) {
+  DimSubstitutions replacements(dims.begin(), dims.end());
+  for (const auto &[name, range] : ranges) {
+    auto fixed = dims.find(name);
+    if (fixed != dims.end() && (fixed->second < range.lowest || fixed->second > range.highest))
+      return invalidInput("dimension ", quote(name), " is ", fixed->second, ", outside its range ",
+                          range.lowest, " to ", range.highest);
+    replacements.emplace(name, range.lowest == range.highest ? Dim(range.lowest)
+                                                             : Dim::symbol(name, range));
+  }
+  return replacements;
 }
 
 } // namespace
@@ -99,20 +155,28 @@ void gatherConstants(Model &model) {
 Status applyOptions(Model &model, const LoadOptions &options) {
   if (!options.outputs.empty())
     QC_TRY(cutAt(model, options.outputs));
-  QC_TRY(checkDimsExist(model, options.dims));
+  QC_TRY(checkDimsExist(model, options.ranges));
+  for (const auto &[name, size] : options.dims)
+    QC_TRY(checkDimsExist(model, {{name, {size, size}}}));
   DimBindings dims = options.dims;
-  for (const auto &[name, extents] : options.shapes) {
-    auto input = std::ranges::find(model.inputs, name, &Port::name);
-    if (input == model.inputs.end()) {
-      std::vector<std::string> names(model.inputs.size());
-      std::ranges::transform(model.inputs, names.begin(), &Port::name);
-      return invalidInput("no input is named ", quote(name), "; the model has ", listNames(names));
-    }
-    QC_TRY(setShape(*input, extents, dims).within(concat("input ", quote(name))));
+  for (const auto &[name, extents] : options.shapes)
+    QC_TRY(setShape(*QC_TRY(findInput(model, name)), extents, dims)
+               .within(concat("input ", quote(name))));
+  for (const auto &[name, given] : options.constants) {
+    Port *input = QC_TRY(findInput(model, name));
+    model.initializers.push_back(
+        {name, QC_TRY(valueForInput(*input, given, dims).within(concat("input ", quote(name))))});
+    model.inputs.erase(model.inputs.begin() + (input - model.inputs.data()));
   }
-  for (Port &input : model.inputs)
-    if (input.type)
-      input.type = input.type->withShape(bindShape(input.type->shape(), dims));
+  DimSubstitutions replacements = QC_TRY(substitutionsFor(dims, options.ranges));
+  for (Port &input : model.inputs) {
+    if (!input.type)
+      continue;
+    Shape shape = input.type->shape();
+    for (Dim &dim : shape)
+      dim = dim.substitute(replacements);
+    input.type = input.type->withShape(shape);
+  }
   return {};
 }
 

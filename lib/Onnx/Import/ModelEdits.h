@@ -10,7 +10,7 @@ namespace qc::onnx {
 /// an initializer stop being inputs.
 void gatherConstants(Model &model);
 
-/// Sets the model's outputs and the shapes of its inputs.
+/// Sets the model's outputs and the shapes and values of its inputs.
 Status applyOptions(Model &model, const LoadOptions &options);
 
 /// Inputs, then node outputs, then initializers.
