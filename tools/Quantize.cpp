@@ -46,9 +46,12 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
   QC_TRY(job.outputs.check(request.output));
 
   bool hasProfile = !request.profile.empty();
-  Profile ranges = QC_TRY(
-      hasProfile ? loadProfile(request.profile)
-                 : profile(graph, *samples, {request.run, options.modelDigest}, job.progress));
+  bool calibrates = !hasProfile && !options.isDynamic;
+  Profile ranges;
+  if (hasProfile)
+    ranges = QC_TRY(loadProfile(request.profile));
+  if (calibrates)
+    ranges = QC_TRY(profile(graph, *samples, {request.run, options.modelDigest}, job.progress));
   job.progress("Quantizing", 0, 0);
   QuantizedModel model = QC_TRY(
       inFile(hasProfile ? request.profile : request.model, quantize(graph, ranges, options)));
@@ -66,7 +69,7 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
   reportProducts(model.summary, job);
   if (samples)
     reportFidelity(fidelity, std::min(samples->expectedCount(), maxFidelitySamples),
-                   hasProfile ? "sample" : "calibration sample", job);
+                   calibrates ? "calibration sample" : "sample", job);
   else
     job.line("Fidelity was not measured: that takes --data");
   job.line("Wrote ", quote(request.output), ": ", byteSize(std::ssize(bytes)), ", from ",

@@ -82,10 +82,10 @@ public:
 
   void run() {
     for (size_t position = 0; position < kernels_.size(); ++position)
-      if (isMap(kernels_[position]))
+      if (isMap(kernels_[position]) && !belongsInReduction(position))
         mergeIntoProducer(position);
     for (size_t position = 0; position < kernels_.size(); ++position)
-      if (isMap(kernels_[position]) && kernels_[position].stores.size() == 1)
+      if (canInline(position))
         inlineIntoReader(position);
     for (size_t position = kernels_.size(); position-- > 0;)
       edit(position, [&](Kernel &kernel) { dropUnreadStores(kernel); });
@@ -154,6 +154,18 @@ private:
     return shared;
   }
 
+  /// A square that is only summed, of values that are stored anyway, would be one more tensor to
+  /// write.
+  bool belongsInReduction(size_t position) const {
+    const Kernel &map = kernels_[position];
+    const std::set<size_t> &readers = readers_[indexOf(map.stores[0].buffer)];
+    return readers.size() == 1 && *readers.begin() < kernels_.size() &&
+           std::holds_alternative<Reduction>(kernels_[*readers.begin()].form) &&
+           canInline(position) &&
+           std::ranges::all_of(
+               map.reads(), [&](BufferId buffer) { return readers_[indexOf(buffer)].size() > 1; });
+  }
+
   /// Only the latest producer will do, since the map's other operands must be ready by then.
   void mergeIntoProducer(size_t position) {
     Kernel map = kernels_[position];
@@ -179,22 +191,29 @@ private:
   }
 
   /// Inlining must not repeat work: the reader has to load no more elements than the map makes.
-  void inlineIntoReader(size_t position) {
+  bool canInline(size_t position) const {
     const Kernel &map = kernels_[position];
+    if (!isMap(map) || map.stores.size() != 1)
+      return false;
     const Store &store = map.stores[0];
     const std::set<size_t> &readers = readers_[indexOf(store.buffer)];
     if (!hasOneWriter(store.buffer) || readers.size() != 1 || *readers.begin() == kernels_.size())
-      return;
+      return false;
     size_t target = *readers.begin();
     const Kernel &reader = kernels_[target];
     Exprs loads = loadsOf(reader, store.buffer);
     int64_t points = saturatingMul(largestPointCount(reader.extents),
                                    largestPointCount(reader.reducedExtents()));
-    if (blocks_[target] != blocks_[position] || std::holds_alternative<Contraction>(reader.form) ||
-        loads.empty() ||
-        saturatingMul(points, std::ssize(loads)) > largestPointCount(map.extents) ||
-        depthOf(reader) + depthOf(map) > maxDepth || !invertStore(map, loads[0].operands()))
-      return;
+    return blocks_[target] == blocks_[position] &&
+           !std::holds_alternative<Contraction>(reader.form) && !loads.empty() &&
+           saturatingMul(points, std::ssize(loads)) <= largestPointCount(map.extents) &&
+           depthOf(reader) + depthOf(map) <= maxDepth && invertStore(map, loads[0].operands());
+  }
+
+  void inlineIntoReader(size_t position) {
+    const Kernel &map = kernels_[position];
+    const Store &store = map.stores[0];
+    size_t target = *readers_[indexOf(store.buffer)].begin();
     edit(target, [&](Kernel &kernel) {
       kernel.changeExpressions([&](const Expr &expr) {
         return rebuild(expr, [&](const Expr &node) {

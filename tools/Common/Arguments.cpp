@@ -33,13 +33,37 @@ bool readExtents(const std::string &text, Extents &extents) {
   return true;
 }
 
-/// Reads "NAME=1x3" into `set`. The name may hold any character.
-Reader namedExtents(const std::function<bool(const std::string &, const Extents &)> &set) {
+/// "128" or "1..256"
+bool readRange(std::string_view text, DimRange &range) {
+  size_t dots = text.find("..");
+  return readNumber(text.substr(0, dots), range.lowest) &&
+         readNumber(dots == std::string::npos ? text : text.substr(dots + 2), range.highest) &&
+         range.lowest >= 0 && range.highest >= std::max<int64_t>(range.lowest, 1) &&
+         range.highest <= limits::maxTensorElements;
+}
+
+template <typename T>
+std::optional<Tensor> readNumbers(const std::string &text) {
+  std::vector<T> numbers;
+  for (const std::string &item : CLI::detail::split(text, ','))
+    if (!readNumber(item, numbers.emplace_back()))
+      return std::nullopt;
+  return Tensor::of(numbers.size() == 1 ? Extents() : Extents{std::ssize(numbers)}, numbers);
+}
+
+/// "true", "16000" or "1,1,2.5,2.5". Whole numbers are read as such, which keeps large ones exact.
+std::optional<Tensor> readConstant(const std::string &text) {
+  if (text == "true" || text == "false")
+    return Tensor::scalar(text == "true");
+  std::optional<Tensor> whole = readNumbers<int64_t>(text);
+  return whole ? whole : readNumbers<double>(text);
+}
+
+/// Reads "NAME=VALUE" into `set`. The name may hold any character.
+Reader named(const std::function<bool(const std::string &, const std::string &)> &set) {
   return [set](const std::string &text) {
     size_t equals = text.rfind('=');
-    Extents extents;
-    return equals != std::string::npos && readExtents(text.substr(equals + 1), extents) &&
-           set(text.substr(0, equals), extents);
+    return equals != std::string::npos && set(text.substr(0, equals), text.substr(equals + 1));
   };
 }
 
@@ -131,23 +155,35 @@ private:
 void Parser::modelOptions() {
   LoadOptions &load = request_.load;
   section("Model");
-  repeatable("--dim", "NAME=N", "Fix a free dimension",
-             namedExtents([&load](const std::string &name, const Extents &sizes) {
-               return sizes.size() == 1 &&
-                      load.dims.emplace(name, sizes[0]).first->second == sizes[0];
+  repeatable("--dim", "NAME=N|MIN..MAX", "Fix a free dimension, or give it a range",
+             named([&load](const std::string &name, const std::string &value) {
+               DimRange range;
+               if (!readRange(value, range))
+                 return false;
+               if (range.lowest == range.highest)
+                 return !load.ranges.contains(name) &&
+                        load.dims.emplace(name, range.lowest).first->second == range.lowest;
+               return !load.dims.contains(name) &&
+                      load.ranges.emplace(name, range).first->second == range;
              }));
   repeatable("--shape", "INPUT=1x3x224x224", "Fix an input's whole shape",
-             namedExtents([&load](const std::string &name, const Extents &sizes) {
-               return load.shapes.emplace(name, sizes).first->second == sizes;
+             named([&load](const std::string &name, const std::string &value) {
+               Extents sizes;
+               return readExtents(value, sizes) &&
+                      load.shapes.emplace(name, sizes).first->second == sizes;
+             }));
+  repeatable("--const", "INPUT=VALUE", "Turn an input into a constant",
+             named([&load](const std::string &name, const std::string &value) {
+               std::optional<Tensor> tensor = readConstant(value);
+               return tensor && load.constants.emplace(name, *tensor).second;
              }));
   repeatable("--outputs", "TENSOR,...", "Cut the model at these tensors", into(load.outputs))
       ->delimiter(',');
   repeatable("--state", "OUTPUT=INPUT", "Feed an output back; each sample file is then a stream",
-             [this](const std::string &text) {
-               size_t equals = text.rfind('=');
-               request_.run.states.push_back({text.substr(0, equals), text.substr(equals + 1)});
-               return equals != std::string::npos;
-             });
+             named([this](const std::string &output, const std::string &input) {
+               request_.run.states.push_back({output, input});
+               return true;
+             }));
 }
 
 CLI::Option *Parser::sampleOptions() {
@@ -260,8 +296,9 @@ QuantizeRequest parseQuantizeRequest(Arguments arguments) {
                 "  qc-quantize model.onnx --data photos --preprocess imagenet -o int8.onnx\n"
                 "  qc-quantize model.onnx --profile profile.yaml --schema symmetric -o int8.onnx");
   parser.output("FILE.onnx", "Where the quantized model goes (required)")->required();
-  parser.option("--profile", "FILE.yaml",
-                "Take ranges from here; --data then only measures fidelity", into(request.profile));
+  CLI::Option *profile = parser.option("--profile", "FILE.yaml",
+                                       "Take ranges from here; --data then only measures fidelity",
+                                       into(request.profile));
 
   QuantizeOptions &options = request.quantize;
   parser.section("Quantization");
@@ -284,14 +321,24 @@ QuantizeRequest parseQuantizeRequest(Arguments arguments) {
                   into(options.keepFloat))
       ->delimiter(',');
 
+  parser.flag("--dynamic", "Scale each input row at run time; needs no samples", options.isDynamic)
+      ->excludes(profile);
+  parser.choice("--weight-precision", "Of matrix products and embedding tables (default: int8)",
+                options.weightBits, {{"int4", 4}, {"int8", 8}});
+  parser.option("--block-size", "N", "How many int4 weights share a scale (default: 32)",
+                [&options](const std::string &text) {
+                  return readNumber(text, options.blockSize) && options.blockSize > 0;
+                });
+
   parser.sampleOptions();
   parser.modelOptions();
   parser.section("Running");
   parser.backendOption();
   parser.threadsOption();
   parser.parse(arguments);
-  if (request.data.empty() && request.profile.empty())
-    parser.refuse("--data or --profile is required");
+  options.states = request.run.states;
+  if (request.data.empty() && request.profile.empty() && !options.isDynamic)
+    parser.refuse("--data, --profile or --dynamic is required");
   return request;
 }
 

@@ -64,7 +64,26 @@ Value *ExprEmitter::emitNode(const Expr &expr, int lanes) {
 }
 
 std::optional<int64_t> ExprEmitter::strideOf(BufferId buffer, const Exprs &index) const {
-  return step_.program().buffer(buffer).layout.offsetOf(index).strideAlong(points_.vectorAxis);
+  return strideOf(step_.program().buffer(buffer).layout.offsetOf(index));
+}
+
+/// Splitting an axis, as into attention heads, keeps an aligned vector together if the parts are
+/// whole vectors: its lanes share their quotient, and their remainders count up.
+std::optional<int64_t> ExprEmitter::strideOf(const LinearIndex &position) const {
+  int64_t stride = 0;
+  for (const auto &[term, factor] : position.terms) {
+    if (!term.usesAxis(points_.vectorAxis))
+      continue;
+    bool divides =
+        (term.op() == ExprOp::Div || term.op() == ExprOp::Rem) && term.operand(1).isConstant();
+    bool splitsAxis = divides && points_.isAligned && term.operand(0).op() == ExprOp::Axis &&
+                      term.operand(1).value().integer % points_.lanes == 0;
+    if (term.op() == ExprOp::Axis || (splitsAxis && term.op() == ExprOp::Rem))
+      stride += factor;
+    else if (!splitsAxis && !(divides && strideOf(LinearIndex(term.operand(0))) == 0))
+      return std::nullopt;
+  }
+  return stride;
 }
 
 Value *ExprEmitter::address(BufferId buffer, const Exprs &index) {
@@ -105,6 +124,8 @@ Value *ExprEmitter::emitLoad(const Expr &load, int lanes) {
   std::optional<int64_t> stride = lanes == 1 ? 1 : strideOf(buffer, load.operands());
   if (stride == 1)
     return read(lanes, address(buffer, load.operands()));
+  if (stride == 0)
+    return step_.CreateVectorSplat(lanes, read(1, address(buffer, load.operands())));
   if (stride > 1 && stride <= maxShuffledStride)
     return step_.CreateShuffleVector(
         read((lanes - 1) * *stride + 1, address(buffer, load.operands())),
@@ -135,6 +156,23 @@ void ExprEmitter::emitStores(const std::vector<Store> &stores) {
     for (int lane = 0; lane < points_.lanes; ++lane)
       step_.CreateAlignedStore(step_.lanesOf(value, lane, 1), addresses[lane], llvm::Align(1));
   }
+}
+
+std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel) {
+  std::vector<LinearIndex> offsets;
+  for (const Store &store : kernel.stores)
+    offsets.push_back(program.buffer(store.buffer).layout.offsetOf(store.index));
+  forEachNode(kernel.expressions(), [&](const Expr &node) {
+    if (node.op() == ExprOp::Load)
+      offsets.push_back(program.buffer(node.buffer()).layout.offsetOf(node.operands()));
+  });
+  return offsets;
+}
+
+bool isContiguous(const Program &program, const Kernel &kernel, int axis) {
+  return std::ranges::all_of(accessesOf(program, kernel), [&](const LinearIndex &offset) {
+    return offset.strideAlong(axis) == 0 || offset.strideAlong(axis) == 1;
+  });
 }
 
 Kernel withAxes(Kernel kernel, const Exprs &axes) {

@@ -13,6 +13,8 @@ struct VectorPoints {
   int vectorAxis = 0;
   int lanes = 1;
   Value *accumulator = nullptr;
+  /// Whether lane 0 lies at a multiple of `lanes`.
+  bool isAligned = false;
 };
 
 /// What does not change along the vector axis is computed as a scalar.
@@ -33,6 +35,7 @@ private:
   Value *emitLoad(const Expr &load, int lanes);
   Values laneAddresses(BufferId buffer, const Exprs &index);
   std::optional<int64_t> strideOf(BufferId buffer, const Exprs &index) const;
+  std::optional<int64_t> strideOf(const LinearIndex &position) const;
 
   StepEmitter &step_;
   VectorPoints points_;
@@ -42,6 +45,11 @@ private:
 
 /// One operation on operands that are already emitted. `expr` gives the kinds and ranges.
 Value *emitOperation(StepEmitter &step, const Expr &expr, const Values &operands);
+
+/// The offset of each load and store.
+std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel);
+/// Whether each of them either stands still along the axis or moves by one element.
+bool isContiguous(const Program &program, const Kernel &kernel, int axis);
 
 /// The kernel with `axes[i]` in the place of each axis i.
 Kernel withAxes(Kernel kernel, const Exprs &axes);

@@ -11,22 +11,6 @@ enum Axis { RowAxis, VectorAxis, FirstReducedAxis };
 
 /// Long rows are cut into tiles of this many vectors, so that threads can share them.
 constexpr int64_t vectorsPerTile = 256;
-struct Access {
-  BufferId buffer;
-  Exprs index;
-};
-
-std::vector<Access> accessesOf(const Kernel &kernel) {
-  std::vector<Access> accesses;
-  for (const Store &store : kernel.stores)
-    accesses.push_back({store.buffer, store.index});
-  forEachNode(kernel.expressions(), [&](const Expr &node) {
-    if (node.op() == ExprOp::Load)
-      accesses.push_back({node.buffer(), node.operands()});
-  });
-  return accesses;
-}
-
 /// Whether a step along `outer` continues every access where a whole pass along `inner` ends.
 bool continues(const Program &program, const Kernel &kernel, int outer, int inner) {
   auto usesPosition = [&](const Expr &expr) {
@@ -39,8 +23,7 @@ bool continues(const Program &program, const Kernel &kernel, int outer, int inne
   };
   return kernel.extents[inner].isConstant() && kernel.extents[outer].isConstant() &&
          std::ranges::none_of(kernel.expressions(), usesPosition) &&
-         std::ranges::all_of(accessesOf(kernel), [&](const Access &access) {
-           LinearIndex offset = program.buffer(access.buffer).layout.offsetOf(access.index);
+         std::ranges::all_of(accessesOf(program, kernel), [&](const LinearIndex &offset) {
            std::optional<int64_t> stride = offset.strideAlong(inner);
            return stride && offset.strideAlong(outer) == *stride * kernel.extents[inner].value();
          });
@@ -79,12 +62,9 @@ Kernel mergeIntoRows(const Program &program, const Kernel &kernel, std::optional
 /// Several registers at a time hide a reduction's latency and let narrow results be packed.
 int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
   int native = step.target().lanes();
-  bool isContiguous = std::ranges::all_of(accessesOf(kernel), [&](const Access &access) {
-    auto stride =
-        step.program().buffer(access.buffer).layout.offsetOf(access.index).strideAlong(VectorAxis);
-    return stride && (*stride == 0 || *stride == 1);
-  });
-  int widest = !isContiguous ? native : kernel.reducedExtents().empty() ? 2 * native : 4 * native;
+  int widest = !isContiguous(step.program(), kernel, VectorAxis) ? native
+               : kernel.reducedExtents().empty()                 ? 2 * native
+                                                                 : 4 * native;
   int64_t extent = kernel.extents[VectorAxis].bounds().highest;
   // A row that turns out shorter than the vector is done an element at a time.
   if (kernel.extents[VectorAxis].bounds().lowest < widest &&
@@ -132,7 +112,11 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
         [&] {
           step.loop(first, end, [&](Value *vector) {
             emitPoints(step, kernel,
-                       {{row, step.blockStart(vector, lanes, extent)}, VectorAxis, lanes});
+                       {{row, step.blockStart(vector, lanes, extent)},
+                        VectorAxis,
+                        lanes,
+                        nullptr,
+                        isMultiple(extent, lanes)});
           });
           return Values();
         },

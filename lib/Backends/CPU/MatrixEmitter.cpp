@@ -95,14 +95,17 @@ Value *MatrixEmitter::addProducts(DotMethod method, Value *sum, Value *x, const 
 /// Works in powers of two, the widths for which LLVM narrows and stores well.
 void MatrixEmitter::emitEpilogue(const Tile &tile, const Values &sums) {
   int count = static_cast<int>(std::min(tiling_.panelColumns, columns_.bounds().highest));
+  int native = step_.target().lanes();
+  int widest = isContiguous(step_.program(), {.stores = stores_}, ColumnAxis) ? 4 * native : native;
   for (int i = 0; i < tiling_.tileRows; ++i) {
     auto own = sums.begin() + i * tiling_.panelVectors;
     Value *row = step_.joinLanes({own, own + tiling_.panelVectors});
     for (int first = 0, lanes = 0; first < count; first += lanes) {
-      lanes = std::min<int>(std::bit_floor<unsigned>(count - first), 4 * step_.target().lanes());
+      lanes = std::min<int>(std::bit_floor<unsigned>(count - first), widest);
       Values axes = {rowAt(tile.rowTile, step_.index(i)), tile.group,
                      step_.CreateNSWAdd(tile.firstColumn, step_.index(first))};
-      ExprEmitter(step_, {axes, ColumnAxis, lanes, step_.lanesOf(row, first, lanes)})
+      ExprEmitter(step_, {axes, ColumnAxis, lanes, step_.lanesOf(row, first, lanes),
+                          lanes <= native && isMultiple(columns_, lanes)})
           .emitStores(stores_);
     }
   }

@@ -16,6 +16,7 @@ public:
     if (isAlongTerms_) {
       points_.vectorAxis = static_cast<int>(points_.axes.size()) - 1;
       points_.lanes = Reduction::lanes;
+      points_.isAligned = false;
     }
   }
 

@@ -201,8 +201,7 @@ Value *StepEmitter::blockStart(Value *position, int64_t length, const Dim &exten
   if (extent.bounds().highest <= length)
     return index(0);
   Value *start = CreateNSWMul(position, index(length));
-  bool isWhole = floorDiv(extent, length) * length == extent;
-  return isWhole ? start : smaller(start, size(max(extent - length, 0)));
+  return isMultiple(extent, length) ? start : smaller(start, size(max(extent - length, 0)));
 }
 
 } // namespace qc::cpu

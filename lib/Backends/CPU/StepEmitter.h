@@ -28,6 +28,10 @@ struct StepShape {
   double cycles; ///< A rough estimate, which decides whether threads are worth waking.
 };
 
+inline bool isMultiple(const Dim &extent, int64_t factor) {
+  return floorDiv(extent, factor) * factor == extent;
+}
+
 class StepEmitter : public llvm::IRBuilder<> {
 public:
   enum class Returns { Nothing, Integer }; ///< As QcStep::run, or as QcStep::evaluate.

@@ -88,9 +88,21 @@ Expr elu(X x, X exponent, float alpha) {
   return select(less(x, 0), (exp(exponent) - 1) * alpha, x);
 }
 
+/// The tail beyond |x| is a minimax polynomial to the power -16. That takes no exponential, and
+/// unlike (1 + erf) / 2 it cancels nothing for negative x.
+Expr normalDistribution(X x) {
+  Expr root = Expr::number(ElemKind::Float32, 8.24871563e-07);
+  for (double coefficient : {-1.86115381e-06, 7.68237733e-05, -2.76180799e-06, 0.00345726986,
+                             0.0220642108, 0.0520768166, 1.04427373})
+    root = root * abs(x) + coefficient;
+  Expr square = root * root;
+  Expr tail = 1 / pow(square, Expr::number(ElemKind::Float32, 8));
+  return select(less(x, 0), tail, 1 - tail);
+}
+
 Expr gelu(X x, A attributes) {
   if (attributes.text("approximate") == "none")
-    return x * 0.5 * (erf(x * (std::numbers::sqrt2 / 2)) + 1);
+    return x * normalDistribution(x);
   // (1 + tanh(y)) / 2 is sigmoid(2y).
   constexpr double twiceRootTwoOverPi = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return x * sigmoid((x + x * x * x * 0.044715) * twiceRootTwoOverPi);
