@@ -15,7 +15,7 @@ constexpr int fractionBits = 23;
 constexpr int exponentBias = 127;
 // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 constexpr double ln2High = 355.0 / 512;
-constexpr double ln2Low = std::numbers::ln2 - ln2High;
+constexpr double ln2Low = -2.12194440054690582767878e-4;
 
 ElemKind bitsKind(const Expr &x) { return x.kind() == Float32 ? Int32 : Int64; }
 
@@ -37,15 +37,36 @@ Expr polynomial(const Expr &x, std::initializer_list<double> coefficients) {
   return sum;
 }
 
-Expr powerOfTwo(const Expr &exponent) {
-  return bitcast(Float32, (exponent + exponentBias) << fractionBits);
+int fractionBitsOf(ElemKind kind) { return kind == Float32 ? fractionBits : 52; }
+
+Expr powerOfTwo(ElemKind kind, const Expr &exponent) {
+  return bitcast(kind, (exponent + (kind == Float32 ? exponentBias : 1023))
+                           << fractionBitsOf(kind));
+}
+
+Expr expNearZero(const Expr &r) {
+  if (r.kind() == Float32)
+    return polynomial(r, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720});
+  Expr series = Expr::number(Float64, 1);
+  for (int term = 13; term > 0; --term)
+    series = series * (r * (1.0 / term)) + 1;
+  return series;
+}
+
+/// 2 atanh(s) / s, given the square of a small s.
+Expr atanhSeries(const Expr &square) {
+  int degree = square.kind() == Float32 ? 9 : 21;
+  Expr series = Expr::number(square.kind(), 2.0 / degree);
+  while ((degree -= 2) > 0)
+    series = series * square + 2.0 / degree;
+  return series;
 }
 
 Expr wholePower(const Expr &base, int exponent) {
   if (exponent < 0)
     return wholePower(1 / base, -exponent);
   if (exponent <= 1)
-    return exponent == 1 ? base : Expr::number(Float32, 1);
+    return exponent == 1 ? base : Expr::number(base.kind(), 1);
   Expr half = wholePower(base, exponent / 2);
   return exponent % 2 == 0 ? half * half : half * half * base;
 }
@@ -111,31 +132,33 @@ Expr fromHalfBits(const Expr &bits) {
 
 Expr exp(const Expr &x) {
   // exp(x) = 2^n * exp(r), with n = round(x / ln 2) and |r| <= ln 2 / 2.
-  Expr bounded = clamp(x, -104, 89);
-  Expr rounder = Expr::number(Float32, 0x1.8p23);
+  Expr bounded = x.kind() == Float32 ? clamp(x, -104, 89) : clamp(x, -746, 710);
+  Expr rounder = Expr::number(x.kind(), std::ldexp(1.5, fractionBitsOf(x.kind())));
   Expr shifted = bounded * std::numbers::log2e + rounder;
   Expr n = shifted - rounder;
   Expr r = bounded - n * ln2High - n * ln2Low;
-  Expr series = polynomial(r, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720});
   // Two factors reach the denormals and infinity, which one exponent field cannot.
-  Expr exponent = bitcast(Int32, shifted) - bitcast(Int32, rounder);
+  Expr exponent = bitcast(bitsKind(x), shifted) - bitcast(bitsKind(x), rounder);
   Expr half = exponent >> 1;
-  return series * powerOfTwo(half) * powerOfTwo(exponent - half);
+  return expNearZero(r) * powerOfTwo(x.kind(), half) * powerOfTwo(x.kind(), exponent - half);
 }
 
 Expr log(const Expr &x) {
   // x = 2^e * m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
-  Expr isDenormal = less(x, std::numeric_limits<float>::min());
-  Expr bits = bitcast(Int32, select(isDenormal, x * 0x1p24, x));
-  Expr rootHalf = bitcast(Int32, Expr::number(Float32, std::numbers::sqrt2 / 2));
-  Expr exponent = (bits - rootHalf) >> fractionBits;
-  Expr m = bitcast(Float32, bits - (exponent << fractionBits));
-  Expr e = cast(Float32, exponent) - select(isDenormal, 24, 0);
+  ElemKind kind = x.kind();
+  int shift = fractionBitsOf(kind);
+  Expr isDenormal = less(x, kind == Float32 ? 0x1p-126 : 0x1p-1022);
+  Expr bits = bitcast(bitsKind(x), select(isDenormal, x * std::ldexp(1, shift + 1), x));
+  Expr rootHalf = bitcast(bitsKind(x), Expr::number(kind, std::numbers::sqrt2 / 2));
+  Expr exponent = (bits - rootHalf) >> shift;
+  Expr m = bitcast(kind, bits - (exponent << shift));
+  Expr e = cast(kind, exponent) - select(isDenormal, Expr::number(kind, shift + 1), 0);
   Expr s = (m - 1) / (m + 1);
-  Expr logM = s * polynomial(s * s, {2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
+  Expr logM = s * atanhSeries(s * s);
   Expr ordinary = e * ln2High + (logM + e * ln2Low);
   Expr positive = select(less(x, infinity), ordinary, infinity);
-  return select(less(0, x), positive, select(equal(x, 0), -infinity, notANumber));
+  return select(less(0, x), positive,
+                select(equal(x, 0), Expr::number(kind, -infinity), notANumber));
 }
 
 Expr log1p(const Expr &x) {

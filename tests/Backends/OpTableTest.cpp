@@ -3,6 +3,7 @@
 
 namespace qc::test {
 
+OpCases indexingCases();
 OpCases transformerCases();
 
 namespace {
@@ -10,8 +11,8 @@ namespace {
 const OpCases &allCases() {
   static const OpCases all = [] {
     OpCases cases;
-    for (auto family :
-         {controlCases, elementwiseCases, layerCases, movementCases, transformerCases})
+    for (auto family : {controlCases, elementwiseCases, indexingCases, layerCases, movementCases,
+                        transformerCases})
       std::ranges::copy(family(), std::back_inserter(cases));
     return cases;
   }();

@@ -2,6 +2,7 @@
 #include "Ops/Ops.h"
 #include "qc/Kernel/Math.h"
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -115,6 +116,64 @@ Expr clip(X x, A attributes) {
   return clamp(x, bound("min"), bound("max"));
 }
 
+Expr power(X base, X exponent) {
+  if (isFloat(base.kind()))
+    return pow(base, exponent);
+  // Only -1, 0 and 1 have a power past the 63rd that fits, and its parity decides it.
+  constexpr int bits = 6;
+  Expr times = select(less(exponent, 0) | less(63, exponent), (exponent & 1) + 62, exponent);
+  Expr result = Expr::number(base.kind(), 1);
+  Expr square = base;
+  for (int bit = 0; bit < bits; ++bit, square = square * square)
+    result = select(equal((times >> bit) & 1, 0), result, result * square);
+  return select(less(exponent, 0) & !equal(abs(base), 1), 0, result);
+}
+
+/// The exact remainder of two float64 magnitudes whose quotient is below 2^quotientBits.
+constexpr int quotientBits = 24;
+Expr smallRemainder(X a, X b) {
+  Expr upperHalf = bitcast(ElemKind::Float64, bitcast(ElemKind::Int64, b) >> 27 << 27);
+  Expr quotient = floor(a / b);
+  Expr rest = a - quotient * upperHalf - quotient * (b - upperHalf);
+  return select(less(a, b), a, select(less(rest, 0), rest + b, rest));
+}
+
+/// C's fmod, for any float32 operands, and for float64 ones with a quotient below 2^288.
+Expr floatRemainder(X a, X b) {
+  constexpr int steps = 12;
+  Expr rest = cast(ElemKind::Float64, abs(a));
+  Expr divisor = cast(ElemKind::Float64, abs(b));
+  for (int step = steps - 1; step >= 0; --step)
+    rest = smallRemainder(rest, divisor * std::ldexp(1, step * quotientBits));
+  rest = cast(a.kind(), rest);
+  return select(equal(a, 0) & less(0, abs(b)), a, select(less(a, 0), -rest, rest));
+}
+
+Expr modulo(X a, X b, A attributes) {
+  Expr rest = isFloat(a.kind()) ? floatRemainder(a, b) : a % b;
+  if (attributes.integer("fmod"))
+    return rest;
+  return select((less(rest, 0) & less(0, b)) | (less(0, rest) & less(b, 0)), rest + b, rest);
+}
+
+OpDef modOp() {
+  OpDef op =
+      elementwise("Mod", "the remainder of a / b, with the sign of b, or with fmod that of a", 2,
+                  allOf(Takes::Numbers), [](const Exprs &x, A a) { return modulo(x[0], x[1], a); },
+                  {{"fmod", 0}});
+  op.lower = [lower = op.lower](NodeLowering &node) {
+    auto magnitude = [&](size_t i) {
+      return abs(node.read(i, broadcastIndex(node.resultAxes(), node.shape(i))));
+    };
+    lower(node);
+    if (node.workingKind() == ElemKind::Float64)
+      node.require(!(less(0, magnitude(1)) & less(magnitude(1) * 0x1p287, magnitude(0)) &
+                     less(magnitude(0), INFINITY)),
+                   "a quotient is too large", node.resultShape());
+  };
+  return op;
+}
+
 std::optional<ElemKind> kindNamed(const std::string &name) {
   for (int kind = 0; kind <= static_cast<int>(ElemKind::Float64); ++kind)
     if (nameOf(static_cast<ElemKind>(kind)) == name)
@@ -142,19 +201,20 @@ OpDefs arithmeticOps() {
       binary("Sub", "a - b", Numbers, [](X a, X b) { return a - b; }),
       binary("Mul", "a * b", Numbers, [](X a, X b) { return a * b; }),
       binary("Div", "a / b; integers truncate", Numbers, [](X a, X b) { return a / b; }),
-      binary("Pow", "a to the power b", Float32, pow),
+      binary("Pow", "a to the power b; integers wrap and truncate", Numbers, power),
       binary("Max", "the larger; NaN if either is", Numbers,
              [](X a, X b) { return select(isNumber(b), maximum(a, b), b); }),
       binary("Min", "the smaller; NaN if either is", Numbers,
              [](X a, X b) { return select(isNumber(b), minimum(a, b), b); }),
+      modOp(),
       unary("Abs", "the magnitude", Numbers, abs),
       unary("Neg", "-x", Numbers, [](X x) { return -x; }),
       unary("Sign", "-1, 0 or 1", Numbers,
             [](X x) { return select(less(0, x), 1, select(less(x, 0), -1, x)); }),
       unary("Reciprocal", "1 / x", Floats, [](X x) { return 1 / x; }),
       unary("Sqrt", "the square root", Floats, sqrt),
-      unary("Exp", "e to the power x", Float32, exp),
-      unary("Log", "the natural logarithm", Float32, log),
+      unary("Exp", "e to the power x", Floats, exp),
+      unary("Log", "the natural logarithm", Floats, log),
       unary("Sin", "the sine", Float32, sin),
       unary("Cos", "the cosine", Float32, cos),
       unary("Erf", "the error function", Float32, erf),
@@ -169,9 +229,9 @@ OpDefs activationOps() {
   constexpr float infinity = std::numeric_limits<float>::infinity();
   return {
       unary("Relu", "max(x, 0)", Numbers, [](X x) { return maximum(x, 0); }),
-      unary("Sigmoid", "1 / (1 + exp(-x))", Float32, sigmoid),
+      unary("Sigmoid", "1 / (1 + exp(-x))", Floats, sigmoid),
       unary("Tanh", "the hyperbolic tangent", Float32, tanh),
-      unary("Softplus", "log(1 + exp(x))", Float32, softplus),
+      unary("Softplus", "log(1 + exp(x))", Floats, softplus),
       unary("Softsign", "x / (1 + abs(x))", Floats, [](X x) { return x / (abs(x) + 1); }),
       unary("Mish", "x * tanh(softplus(x))", Float32, [](X x) { return x * tanh(softplus(x)); }),
       unary("HardSwish", "x * clip(x / 6 + 0.5, 0, 1)", Float32,
@@ -211,6 +271,7 @@ OpDefs logicOps() {
       binary("LessOrEqual", "a <= b", Numbers, [](X a, X b) { return lessEqual(a, b); }),
       binary("Greater", "a > b", Numbers, [](X a, X b) { return less(b, a); }),
       binary("GreaterOrEqual", "a >= b", Numbers, [](X a, X b) { return lessEqual(b, a); }),
+      unary("IsNaN", "whether x is NaN", Floats, [](X x) { return !isNumber(x); }),
       binary("And", "a and b", Bools, [](X a, X b) { return a & b; }),
       binary("Or", "a or b", Bools, [](X a, X b) { return a | b; }),
       binary("Xor", "a or b, but not both", Bools, [](X a, X b) { return a ^ b; }),

@@ -4,12 +4,18 @@
 
 namespace qc {
 
+OpDefs derivedOps();
+OpDefs gridSampleOps();
+OpDefs indexingOps();
+OpDefs rankingOps();
+OpDefs selectionOps();
 OpDefs transformerOps();
 
 std::span<const OpDef> allOps() {
   static const OpDefs table = [] {
     OpDefs ops;
-    for (auto family : {controlOps, convolutionOps, elementwiseOps, matrixOps, movementOps,
+    for (auto family : {controlOps, derivedOps, gridSampleOps, indexingOps, rankingOps,
+                        selectionOps, convolutionOps, elementwiseOps, matrixOps, movementOps,
                         normalizationOps, poolOps, reductionOps, resizeOps, transformerOps})
       ops = joined(std::move(ops), family());
     std::ranges::sort(ops, {}, &OpDef::name);

@@ -17,13 +17,17 @@ Result<Types> inferPool(const NodeSignature &node) {
   return Types{input.withShape(joined({input.dim(0), input.dim(1)}, spatial))};
 }
 
-/// Taps in the padding count as the identity of `combine`.
-Reduction windowReduction(NodeLowering &node, const WindowGeometry &geometry, ExprOp combine) {
+/// The element that each tap reads, over the result's axes and then the window's.
+Exprs tapIndex(const NodeLowering &node, const WindowGeometry &geometry) {
   Exprs axes = node.resultAxes();
   Exprs taps = axesOver(shapeOf(geometry.kernel), std::ssize(axes));
-  Exprs index = joined({axes[0], axes[1]}, geometry.inputIndex(dropFront(axes, 2), taps));
+  return joined({axes[0], axes[1]}, geometry.inputIndex(dropFront(axes, 2), taps));
+}
+
+/// Taps in the padding count as the identity of `combine`.
+Reduction windowReduction(NodeLowering &node, const WindowGeometry &geometry, ExprOp combine) {
   Reduction reduction{shapeOf(geometry.kernel), combine, Expr::number(node.workingKind(), 0)};
-  reduction.term = node.readOr(0, index, reduction.identity());
+  reduction.term = node.readOr(0, tapIndex(node, geometry), reduction.identity());
   return reduction;
 }
 
@@ -31,6 +35,29 @@ void lowerMaxPool(NodeLowering &node) {
   WindowGeometry geometry = *geometryOf(node.attributes(), node.operand(0).type);
   node.reduce(node.resultShape(), windowReduction(node, geometry, ExprOp::Max),
               [&](const Expr &largest) { return node.write(node.resultAxes(), largest); });
+}
+
+void lowerMaxPoolIndices(NodeLowering &node) {
+  WindowGeometry geometry = *geometryOf(node.attributes(), node.operand(0).type);
+  Exprs axes = node.resultAxes();
+  BufferId largest = node.temporary("max", node.workingKind(), node.resultShape());
+  node.reduce(node.resultShape(), windowReduction(node, geometry, ExprOp::Max),
+              [&](const Expr &value) { return Store{largest, axes, value}; });
+
+  Shape shape = node.shape(0);
+  Exprs index = tapIndex(node, geometry);
+  Expr isLargest = isInside(index, shape) & equal(node.read(0, clampInside(index, shape)),
+                                                  node.program().load(largest, axes));
+  Expr position = select(isLargest, flattenIndex(index, shape), max(elementCount(shape) - 1, 0));
+  node.reduce(node.resultShape(), {shapeOf(geometry.kernel), ExprOp::Min, position},
+              [&](const Expr &first) {
+                if (node.attributes().integer("storage_order") == 0)
+                  return node.write(axes, first);
+                Exprs found = unflattenIndex(first, shape);
+                std::reverse(found.begin() + 2, found.end());
+                std::reverse(shape.begin() + 2, shape.end());
+                return node.write(axes, flattenIndex(found, shape));
+              });
 }
 
 /// How many taps along an axis an average divides by.
@@ -63,6 +90,12 @@ OpDefs poolOps() {
   return {
       {"MaxPool", "the largest element of each window", 1, 1, attributes, QuantRule::PassesThrough,
        inferPool, lowerMaxPool},
+      {"MaxPoolIndices", "where in the flattened x the first largest element of each window lies",
+       1, 1, joined(attributes, {{"storage_order", 0}}), QuantRule::Computes,
+       [](const NodeSignature &node) -> Result<Types> {
+         return Types{Type(ElemKind::Int64, QC_TRY(inferPool(node))[0].shape())};
+       },
+       lowerMaxPoolIndices},
       {"AveragePool", "the mean of each window", 1, 1,
        joined(attributes, {{"count_include_pad", 0}}), QuantRule::Computes,
        [](const NodeSignature &node) -> Result<Types> {

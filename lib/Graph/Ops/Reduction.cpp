@@ -1,5 +1,5 @@
 // Reductions over whole axes, and the softmaxes that are built from them.
-#include "Ops/Ops.h"
+#include "Ops/Rows.h"
 #include "qc/Kernel/Math.h"
 
 namespace qc {
@@ -34,8 +34,7 @@ struct ReducedView {
 Result<Types> inferReduce(const NodeSignature &node) {
   const Type &input = node.operands[0];
   const Ints &axes = node.attributes.integers("axes");
-  if (input.kind() == ElemKind::Bool)
-    return unsupported("it does not take operands of kind bool");
+  QC_TRY(checkNotBool(input));
   if (std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end())
     return invalidInput("axes [", join(axes), "] do not ascend");
   Shape shape = input.shape();
@@ -77,7 +76,8 @@ OpDef reduceOp(std::string name, std::string summary, ExprOp combine, bool divid
 }
 
 Result<Types> inferSoftmax(const NodeSignature &node) {
-  QC_TRY(checkFloat32(node));
+  if (!isFloat(node.operands[0].kind()))
+    return unsupported("it takes floats, not ", node.operands[0].kind());
   QC_TRY(checkAxis(node.attributes.integer("axis"), node.operands[0]));
   return node.operands;
 }
@@ -87,7 +87,7 @@ void lowerSoftmax(NodeLowering &node) {
   ReducedView view(node.shape(0), {axis});
   Program &program = node.program();
   auto reduceInto = [&](std::string_view purpose, ExprOp combine, const Expr &term) {
-    BufferId buffer = node.temporary(purpose, ElemKind::Float32, view.kept);
+    BufferId buffer = node.temporary(purpose, term.kind(), view.kept);
     node.reduce(view.kept, view.reduction(combine, term),
                 [&](const Expr &total) { return Store{buffer, axesOver(view.kept), total}; });
     return buffer;
