@@ -6,11 +6,11 @@ namespace qc::tools {
 namespace {
 
 Status profileModel(const Request &request, Job &job) {
-  Graph graph = QC_TRY(loadModel(request, job)).graph;
+  auto [graph, size, dataFiles] = QC_TRY(loadModel(request, job));
   Samples samples = QC_TRY(Samples::open(request, graph, job));
   QC_TRY(job.outputs.check(request.output));
 
-  ProfileOptions options{request.run, QC_TRY(digestOfModelFile(request.model)),
+  ProfileOptions options{request.run, QC_TRY(digestOfModelFile(request.model, dataFiles)),
                          imageRecipeOf(request)};
   Profile recorded = QC_TRY(profile(graph, samples, options, job.progress));
   QC_TRY(job.outputs.add(request.output, serializeProfile(recorded)));

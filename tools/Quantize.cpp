@@ -35,9 +35,9 @@ void reportFidelity(const std::vector<OutputFidelity> &outputs, int64_t sampleCo
 }
 
 Status quantizeModel(const QuantizeRequest &request, Job &job) {
-  auto [graph, floatSize] = QC_TRY(loadModel(request, job));
+  auto [graph, floatSize, dataFiles] = QC_TRY(loadModel(request, job));
   QuantizeOptions options = request.quantize;
-  options.modelDigest = QC_TRY(digestOfModelFile(request.model));
+  options.modelDigest = QC_TRY(digestOfModelFile(request.model, dataFiles));
   QC_TRY(inFile(request.model, checkQuantizeRequest(graph, options)));
   std::optional<Samples> samples;
   if (!request.data.empty())
@@ -63,8 +63,7 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
                                request.run, job.progress));
     samples->report(job);
   }
-  std::string bytes = QC_TRY(serializeOnnx(model.graph));
-  QC_TRY(job.outputs.add(request.output, bytes));
+  int64_t size = QC_TRY(stageOnnx(model.graph, request.output, job.outputs));
 
   reportProducts(model.summary, job);
   if (samples)
@@ -72,10 +71,9 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
                    calibrates ? "calibration sample" : "sample", job);
   else
     job.line("Fidelity was not measured: that takes --data");
-  job.line("Wrote ", quote(request.output), ": ", byteSize(std::ssize(bytes)), ", from ",
-           byteSize(floatSize));
+  job.line("Wrote ", quote(request.output), ": ", byteSize(size), ", from ", byteSize(floatSize));
   job.json["float_bytes"] = floatSize;
-  job.json["quantized_bytes"] = bytes.size();
+  job.json["quantized_bytes"] = size;
   job.json["output"] = request.output;
   return {};
 }

@@ -2,6 +2,7 @@
 #include "Benchmark.h"
 #include "Common/Samples.h"
 #include "Results.h"
+#include "Runners.h"
 #include "qc/Data/Labels.h"
 #include "qc/Data/Npz.h"
 #include "qc/Graph/Printer.h"
@@ -69,7 +70,8 @@ private:
   int64_t total_ = 0;
 };
 
-Result<std::vector<NamedTensor>> runSample(Runner &runner, const Sample &sample) {
+Result<std::vector<NamedTensor>> runSample(Runners &runners, const Sample &sample) {
+  Runner &runner = *QC_TRY(runners.runnerFor(sample));
   if (sample.startsStream)
     runner.reset();
   std::vector<NamedTensor> results;
@@ -78,7 +80,7 @@ Result<std::vector<NamedTensor>> runSample(Runner &runner, const Sample &sample)
   return results;
 }
 
-Status runSamples(const RunRequest &request, Runner &runner, Samples &samples,
+Status runSamples(const RunRequest &request, Runners &runners, Samples &samples,
                   std::optional<Scorer> &scorer, Job &job) {
   bool saves = !request.output.empty();
   if (saves)
@@ -88,7 +90,7 @@ Status runSamples(const RunRequest &request, Runner &runner, Samples &samples,
   while (std::optional<Sample> sample = QC_TRY(samples.next())) {
     QC_TRY(checkInterrupt());
     job.progress("Running", done++, samples.expectedCount());
-    std::vector<NamedTensor> results = QC_TRY(runSample(runner, *sample));
+    std::vector<NamedTensor> results = QC_TRY(runSample(runners, *sample));
     if (saves)
       QC_TRY(writer.add(*sample, results));
     if (scorer)
@@ -119,7 +121,8 @@ Status checkResultFolder(const RunRequest &request) {
   return {};
 }
 
-Status runOnData(const RunRequest &request, Graph graph, Job &job) {
+/// Unless `isWhole`, the graph has only the model's inputs.
+Status runOnData(const RunRequest &request, Graph graph, bool isWhole, Job &job) {
   Samples samples = QC_TRY(Samples::open(request, graph, job));
   QC_TRY(checkResultFolder(request));
   std::optional<Scorer> scorer;
@@ -128,20 +131,26 @@ Status runOnData(const RunRequest &request, Graph graph, Job &job) {
   job.outputs.protect(request.labels);
 
   job.progress("Compiling", 0, 0);
-  Runner runner = QC_TRY(Runner::create(std::move(graph), request.run));
+  Runners runners = isWhole ? Runners(QC_TRY(Runner::create(std::move(graph), request.run)))
+                            : Runners(request, graph);
   if (!request.bench || scorer || !request.output.empty())
-    QC_TRY(runSamples(request, runner, samples, scorer, job));
+    QC_TRY(runSamples(request, runners, samples, scorer, job));
   if (!request.bench)
     return {};
   samples.rewind();
   Sample first = *QC_TRY(samples.next());
-  return benchmark(runner, first.inputs, job).within(first.origin);
+  return benchmark(*QC_TRY(runners.runnerFor(first)), first.inputs, job).within(first.origin);
 }
 
 Status runModel(const RunRequest &request, Job &job) {
-  Graph graph = QC_TRY(loadModel(request, job)).graph;
+  Result<Model> model = loadModel(request, job);
+  // A sample's shapes and values may be all that is missing.
+  if (!model && model.error().kind == ErrorKind::Unsupported && !request.data.empty() &&
+      request.labels.empty() && request.run.states.empty())
+    return runOnData(request, QC_TRY(loadOnnxInputs(request.model, request.load)), false, job);
+  Graph graph = QC_TRY(std::move(model)).graph;
   if (!request.data.empty())
-    return runOnData(request, std::move(graph), job);
+    return runOnData(request, std::move(graph), true, job);
   if (!request.dump.empty()) {
     job.text = request.dump == "dot" ? toGraphviz(graph) : toText(graph);
     job.json["graph"] = job.text;

@@ -19,8 +19,12 @@ std::string hashOf(std::string_view bytes) {
 
 } // namespace
 
-Result<std::string> digestOfModelFile(const std::filesystem::path &path) {
-  return concat(filePrefix, hashOf(QC_TRY(readFile(path)).bytes));
+Result<std::string> digestOfModelFile(const std::filesystem::path &path,
+                                      const std::vector<std::filesystem::path> &dataFiles) {
+  std::string hash = hashOf(QC_TRY(readFile(path)).bytes);
+  for (const std::filesystem::path &dataFile : dataFiles)
+    hash = hashOf(concat(hash, hashOf(QC_TRY(readFile(dataFile)).bytes)));
+  return concat(filePrefix, hash);
 }
 
 std::string digestOfGraph(const Graph &graph) {

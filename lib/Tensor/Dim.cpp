@@ -59,6 +59,15 @@ DimRange quotientBounds(DimRange a, DimRange b) {
   });
 }
 
+/// False where it cannot tell. A clamped size often meets the size that it was clamped to.
+bool isAtLeast(const Dim &a, const Dim &b) {
+  auto picks = [](const Dim::Parts &parts, Dim::Form form, const Dim &dim) {
+    return parts.form == form && (parts.lhs == dim || parts.rhs == dim);
+  };
+  return (a - b).isNonNegative() || picks(b.parts(), Dim::Form::Min, a) ||
+         picks(a.parts(), Dim::Form::Max, b);
+}
+
 } // namespace
 
 struct Dim::Term {
@@ -237,17 +246,17 @@ Dim floorDiv(const Dim &a, const Dim &b) {
 Dim min(const Dim &a, const Dim &b) {
   if (a.isConstant() && b.isConstant())
     return std::min(a.value(), b.value());
-  if ((b - a).isNonNegative())
+  if (isAtLeast(b, a))
     return a;
-  return (a - b).isNonNegative() ? b : Dim::opaque({Dim::Form::Min, {}, a, b});
+  return isAtLeast(a, b) ? b : Dim::opaque({Dim::Form::Min, {}, a, b});
 }
 
 Dim max(const Dim &a, const Dim &b) {
   if (a.isConstant() && b.isConstant())
     return std::max(a.value(), b.value());
-  if ((a - b).isNonNegative())
+  if (isAtLeast(a, b))
     return a;
-  return (b - a).isNonNegative() ? b : Dim::opaque({Dim::Form::Max, {}, a, b});
+  return isAtLeast(b, a) ? b : Dim::opaque({Dim::Form::Max, {}, a, b});
 }
 
 bool operator==(const Dim &a, const Dim &b) {

@@ -127,6 +127,15 @@ Result<Tensor> transposeConstant(const Tensor &tensor, const Ints &permutation) 
   if (!tensor.type().isQuantized())
     return moved;
   Quantization quantization = tensor.type().quantization();
+  if (quantization.isBlocked) {
+    Extents pairs = extentsOf(quantization.pairShape(tensor.type().shape()));
+    quantization.scales =
+        QC_TRY(transposeConstant(Tensor::of(pairs, quantization.scales), permutation))
+            .toVector<float>();
+    quantization.offsets =
+        QC_TRY(transposeConstant(Tensor::of(pairs, quantization.offsets), permutation))
+            .toVector<int32_t>();
+  }
   if (quantization.axis)
     quantization.axis = std::ranges::find(permutation, *quantization.axis) - permutation.begin();
   return moved.withType(Type(std::move(quantization), moved.type().shape()));

@@ -12,7 +12,4 @@ Result<Graph> foldConstants(const Graph &graph, bool &changed);
 /// Applies the rules of Rules.h.
 Result<Graph> applyRules(const Graph &graph, bool &changed);
 
-/// Works on the codes of a quantized constant, whose parameters follow their axis.
-Result<Tensor> transposeConstant(const Tensor &tensor, const Ints &permutation);
-
 } // namespace qc

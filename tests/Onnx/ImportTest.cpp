@@ -1,5 +1,6 @@
 // What the importer does with names, options, external data and broken files.
 // What each op computes is checked against ONNX Runtime in tests/python.
+#include "Scratch.h"
 #include "Testing.h"
 #include "qc/Graph/Printer.h"
 #include "qc/Onnx/Onnx.h"
@@ -86,8 +87,9 @@ TEST(Import, RefusesWithOneLineThatNamesTheCause) {
       {model(x + port("s", {"2"}, 7) + node("Reshape", "'x', 's'", "'y'")),
        "depends on the model's input 's'"},
       {model(port("x", {"n", "1"}) + node("Squeeze", "'x'", "'y'")), "free dimensions"},
-      {model(port("x", {"2"}, 10) + node("Relu", "'x'", "'y'")), "input 'x': element type float16"},
-      {model(addW + weights("data_type: 22 dims: 2 raw_data: 'a'")), "element type int4"},
+      {model(port("x", {"2"}, 16) + node("Relu", "'x'", "'y'")),
+       "input 'x': element type bfloat16"},
+      {model(addW + weights("data_type: 22 dims: 3 raw_data: 'a'")), "needs 2"},
       {model(addW + weights("data_type: 99")), "element type number 99"},
       {model(addW + weights("data_type: 1 dims: 3 raw_data: 'abcd'")),
        "Add 'y': tensor 'w': it has 4 bytes of data, but float32[3] needs 12"},
@@ -190,6 +192,45 @@ TEST(Import, OptionsFixDimensionsAndCutTheModel) {
   EXPECT_TRUE(failsWith(load({.shapes = {{"x", {4, 5}}}}), "does not fit"));
   EXPECT_TRUE(failsWith(load({.dims = {{"n", 2}}, .shapes = {{"x", {4, 5, 3}}}}), "does not fit"));
   EXPECT_TRUE(failsWith(load({.outputs = {"b"}}), "named 'b'; the model has 'x', 'z', 'a', 'y'"));
+}
+
+TEST(Import, OptionsBoundDimensionsAndFixInputs) {
+  std::string bytes =
+      model(port("x", {"n", "2"}, 6) + port("z", {"2"}, 6) + node("Add", "'x', 'z'", "'y'"));
+  auto withZ = [&](const Tensor &z) { return parseOnnx(bytes, {.constants = {{"z", z}}}); };
+  Tensor row = Tensor::of<int32_t>({1, 2}, {10, 20});
+  EXPECT_EQ(run(must(withZ(Tensor::scalar(3.0))), {row})[0], Tensor::of<int32_t>({1, 2}, {13, 23}));
+  EXPECT_EQ(run(must(withZ(Tensor::of<float>({2}, {1, 2}))), {row})[0],
+            Tensor::of<int32_t>({1, 2}, {11, 22}));
+  EXPECT_TRUE(failsWith(withZ(Tensor::scalar(0.5)), "input 'z': the value 0.5 does not fit int32"));
+  EXPECT_TRUE(failsWith(withZ(Tensor::of<float>({3}, {})), "does not fit [2]"));
+
+  EXPECT_EQ(outputType(must(parseOnnx(bytes, {.ranges = {{"n", {1, 9}}}}))).dim(0).bounds(),
+            (DimRange{1, 9}));
+  EXPECT_TRUE(failsWith(parseOnnx(bytes, {.ranges = {{"n", {9, 1}}}}), "cannot range"));
+  EXPECT_TRUE(failsWith(parseOnnx(bytes, {.dims = {{"n", 10}}, .ranges = {{"n", {1, 9}}}}),
+                        "outside its range"));
+}
+
+TEST(Import, ATableCutToALengthKeepsThatLength) {
+  Graph graph = must(parseOnnx(model(
+      port("x", {"n"}) + weights("data_type: 1 dims: 3 float_data: [1, 2, 3]") +
+      "initializer { name: 'k' data_type: 7 dims: 1 int64_data: 0 }" + node("Shape", "'x'", "'s'") +
+      node("Slice", "'w', 'k', 's'", "'p'") + node("Add", "'x', 'p'", "'y'"))));
+  EXPECT_EQ(outputType(graph).shape(), Shape{Dim::symbol("n")});
+}
+
+TEST_F(Scratch, ALargeModelKeepsItsWeightsBesideIt) {
+  Random random(1);
+  Builder b;
+  b.output("y", b.add(b.input("x", {1}), b.constant(random.floats({1 << 19}))));
+  Graph graph = must(b.finish());
+  OutputFiles files;
+  int64_t size = must(stageOnnx(graph, folder / "m.onnx", files, 1 << 20));
+  must(files.commit());
+  EXPECT_EQ(fs::file_size(folder / "m.onnx.data"), 4 << 19);
+  EXPECT_EQ(fs::file_size(folder / "m.onnx") + (4 << 19), size);
+  EXPECT_EQ(must(serializeOnnx(must(loadOnnx(folder / "m.onnx")))), must(serializeOnnx(graph)));
 }
 
 TEST(Import, ExternalDataStaysInTheModelsFolder) {

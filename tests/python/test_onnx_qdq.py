@@ -5,9 +5,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import sqnr, succeed
+from helpers import fail, sqnr, succeed
 from onnx_support import BACKENDS, Arrays, reexport, run_ort, run_qc
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization import (
+    CalibrationDataReader,
+    QuantFormat,
+    QuantType,
+    quantize_dynamic,
+    quantize_static,
+)
 from test_onnx_ops import Case
 
 NETWORK = Case(
@@ -37,16 +43,26 @@ class OneSample(CalibrationDataReader):
 
 @pytest.mark.filterwarnings("ignore:divide by zero")  # No error at all is an infinite SQNR.
 @pytest.mark.parametrize("per_channel", [False, True])
-@pytest.mark.parametrize("activations", [QuantType.QInt8, QuantType.QUInt8])
-def test_file_from_onnxruntime(activations: QuantType, per_channel: bool, tmp_path: Path) -> None:
+@pytest.mark.parametrize(
+    ("form", "activations"),
+    [
+        (QuantFormat.QDQ, QuantType.QInt8),
+        (QuantFormat.QDQ, QuantType.QUInt8),
+        (QuantFormat.QOperator, QuantType.QUInt8),
+    ],
+)
+def test_file_from_onnxruntime(
+    form: QuantFormat, activations: QuantType, per_channel: bool, tmp_path: Path
+) -> None:
     model, inputs = NETWORK.build()
     del model.graph.input[1:]  # The quantizer leaves alone weights that are also inputs.
     path = tmp_path / "qdq.onnx"
     quantize_static(
-        model, path, OneSample(inputs), per_channel=per_channel, activation_type=activations
+        model, path, OneSample(inputs), form, per_channel=per_channel, activation_type=activations
     )
     quantized = onnx.load(path)
-    (expected,) = run_ort(quantized, inputs)
+    # Its QLinear kernels saturate unless its optimizer has made the weights unsigned.
+    (expected,) = run_ort(quantized, inputs, optimize=form == QuantFormat.QOperator)
 
     results = [run_qc(quantized, inputs, tmp_path, backend)[0] for backend in BACKENDS]
     assert len({result.tobytes() for result in results}) == 1
@@ -58,6 +74,35 @@ def test_file_from_onnxruntime(activations: QuantType, per_channel: bool, tmp_pa
         assert sqnr(run_ort(exported, inputs, optimize=optimize)[0], expected) > 40
     weights = [tensor for tensor in exported.graph.initializer if len(tensor.dims) > 1]
     assert [tensor.data_type for tensor in weights] == [onnx.TensorProto.INT8] * 3
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_dynamic_file_from_onnxruntime(per_channel: bool, tmp_path: Path) -> None:
+    model, inputs = NETWORK.build()
+    del model.graph.input[1:]
+    path = tmp_path / "dynamic.onnx"
+    quantize_dynamic(model, path, per_channel=per_channel, weight_type=QuantType.QUInt8)
+    quantized = onnx.load(path)
+    (expected,) = run_ort(quantized, inputs)
+    results = [run_qc(quantized, inputs, tmp_path, backend)[0] for backend in BACKENDS]
+    results.append(run_ort(reexport(quantized, tmp_path), inputs)[0])
+    assert min(sqnr(result, expected) for result in results) > 50
+    text = succeed("qc-run", path, "--dump", "text")
+    assert "ConvInteger" in text
+    assert "MatMulInteger" in text
+
+
+def test_a_profile_is_tied_to_external_weights(tmp_path: Path) -> None:
+    model, inputs = NETWORK.build()
+    source, profile, data = tmp_path / "float.onnx", tmp_path / "p.yaml", tmp_path / "weights"
+    onnx.save(model, source, save_as_external_data=True, location=data.name)
+    np.savez(tmp_path / "x.npz", **inputs)
+    succeed("qc-profile", source, "--data", tmp_path / "x.npz", "-o", profile)
+    arguments = (source, "--profile", profile, "-o", tmp_path / "qdq.onnx")
+    succeed("qc-quantize", *arguments)
+    data.write_bytes(bytes(4) + data.read_bytes()[4:])
+    assert "another model" in fail("qc-quantize", *arguments)
 
 
 @pytest.mark.parametrize("schema", ["asymmetric", "symmetric-unsigned", "power-of-two"])

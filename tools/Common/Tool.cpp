@@ -105,10 +105,11 @@ Result<Model> loadModel(const Request &request, Job &job) {
   };
   noteFile(request.model);
   LoadOptions options = request.load;
-  options.onExternalFile = noteFile;
+  std::vector<std::filesystem::path> dataFiles;
+  options.onExternalFile = [&](const auto &path) { noteFile(dataFiles.emplace_back(path)); };
   job.progress("Loading", 0, 0);
   Graph graph = QC_TRY(loadOnnx(request.model, options));
-  return Model{std::move(graph), size};
+  return Model{std::move(graph), size, dataFiles};
 }
 
 void deferInterrupts() {

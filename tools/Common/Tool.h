@@ -32,6 +32,7 @@ int runTool(const Request &request, const std::function<Status(Job &)> &work);
 struct Model {
   Graph graph;
   int64_t byteSize; ///< With the files that hold its tensors.
+  std::vector<std::filesystem::path> dataFiles;
 };
 
 /// Also protects the model's files from the job's outputs.

@@ -39,9 +39,10 @@ struct Profile {
   bool operator==(const Profile &) const = default;
 };
 
-/// Identifies a model by its file, so that it is the same under any LoadOptions and in every
-/// version of qc. Pass it in ProfileOptions and QuantizeOptions.
-Result<std::string> digestOfModelFile(const std::filesystem::path &path);
+/// Identifies a model by its file and those with its external data, so that it is the same under
+/// any LoadOptions and in every version of qc. Pass it in ProfileOptions and QuantizeOptions.
+Result<std::string> digestOfModelFile(const std::filesystem::path &path,
+                                      const std::vector<std::filesystem::path> &dataFiles = {});
 /// Identifies a model that has no file, by its ops and constants.
 std::string digestOfGraph(const Graph &graph);
 

@@ -10,6 +10,9 @@ class Rewriter;
 /// Runs one node whose operands are all constants of `graph` on the interpreter.
 Result<std::vector<Tensor>> evaluateNode(const Graph &graph, const NodeSpec &spec);
 
+/// Works on the codes of a quantized constant, whose parameters follow their axis.
+Result<Tensor> transposeConstant(const Tensor &tensor, const Ints &permutation);
+
 /// Merges Quantize and Dequantize nodes into their neighbours, which turns the spelling of a QDQ
 /// file into the integer graph that it stands for. Every rounding stays where it was.
 Result<Graph> foldQuantization(const Graph &graph);

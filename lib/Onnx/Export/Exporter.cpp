@@ -9,13 +9,13 @@ namespace {
 /// The first with quantization per axis.
 constexpr int64_t lowestExportedOpset = 13;
 
+/// Writes one graph: the model's, or a body.
 class Exporter {
 public:
-  Exporter(const Graph &graph, int64_t opset)
-      : graph_(graph), writer_(opset), tensors_(graph.values().size()) {}
+  Exporter(const Graph &graph, ModelWriter &writer)
+      : graph_(graph), writer_(writer), tensors_(graph.values().size()) {}
 
-  Status run();
-  ModelWriter &writer() { return writer_; }
+  Status writeModel();
 
 private:
   /// The ONNX tensors that belong to one value.
@@ -25,40 +25,51 @@ private:
   };
 
   Tensors &tensors(ValueId id) { return tensors_[indexOf(id)]; }
-  Status nameValues();
+  Status namePorts();
+  Status writeNodes();
   Status addNode(const Node &node);
+  Result<Subgraph> bodyOf(const Node &node, size_t index, const Texts &inputs,
+                          std::vector<Port> ports);
+  Result<Operation> branch(const Node &node, const Texts &operands);
+  Result<Operation> loop(const Node &node, const Texts &operands);
   Result<std::string> realOf(ValueId id);
   Result<Operation> conversion(const std::string &op, const std::string &input, ValueId quantized);
 
   const Graph &graph_;
-  ModelWriter writer_;
+  ModelWriter &writer_;
   std::vector<Tensors> tensors_;
 };
 
-Status Exporter::run() {
-  QC_TRY(nameValues());
+/// With the names that the file which the graph came from had for free dimensions.
+Type declaredType(const Graph &graph, const Output &output) {
+  Shape shape = graph.type(output.value).shape();
+  for (int axis = 0; axis < std::ssize(shape); ++axis)
+    if (auto name = graph.metadata.find(dimNameKey(output.name, axis));
+        name != graph.metadata.end() && !shape[axis].isConstant())
+      shape[axis] = Dim::symbol(name->second);
+  return graph.type(output.value).withShape(shape);
+}
+
+Status Exporter::writeModel() {
+  QC_TRY(namePorts());
   Model &model = writer_.model();
   model.name = graph_.name;
   model.metadata = graph_.metadata;
+  std::erase_if(model.metadata, [](const auto &entry) { return isDimNameKey(entry.first); });
   for (ValueId input : graph_.inputs()) {
     model.inputs.push_back({tensors(input).stored, graph_.type(input)});
     writer_.offerShape(tensors(input).stored, graph_.type(input).shape());
   }
-  for (size_t index = 0; index < tensors_.size(); ++index)
-    if (const std::optional<Tensor> &constant = graph_.values()[index].constant)
-      model.initializers.push_back({tensors_[index].stored, *constant});
-  for (const Node &node : graph_.nodes())
-    QC_TRY(addNode(node).within(graph_.describe(node)));
+  QC_TRY(writeNodes());
   for (const Output &output : graph_.outputs()) {
     if (tensors(output.value).stored != output.name)
       writer_.add({"Identity", {tensors(output.value).stored}, {}, {output.name}});
-    model.outputs.push_back({output.name, graph_.type(output.value)});
+    model.outputs.push_back({output.name, declaredType(graph_, output)});
   }
   return {};
 }
 
-/// Inputs and outputs come first, then the values whose names are free, then the others.
-Status Exporter::nameValues() {
+Status Exporter::namePorts() {
   Names &names = writer_.names();
   for (ValueId input : graph_.inputs()) {
     tensors(input).stored = graph_.value(input).name;
@@ -73,13 +84,71 @@ Status Exporter::nameValues() {
     if (stored.empty() && graph_.producer(output.value))
       stored = output.name;
   }
+  return {};
+}
+
+/// Of the values that have no name yet, those whose own is free come first.
+Status Exporter::writeNodes() {
+  Names &names = writer_.names();
   for (size_t index = 0; index < tensors_.size(); ++index)
     if (tensors_[index].stored.empty() && names.reserve(graph_.values()[index].name))
       tensors_[index].stored = graph_.values()[index].name;
   for (size_t index = 0; index < tensors_.size(); ++index)
     if (tensors_[index].stored.empty())
       tensors_[index].stored = names.fresh(graph_.values()[index].name);
+  for (size_t index = 0; index < tensors_.size(); ++index)
+    if (const std::optional<Tensor> &constant = graph_.values()[index].constant)
+      writer_.model().initializers.push_back({tensors_[index].stored, *constant});
+  for (const Node &node : graph_.nodes())
+    QC_TRY(addNode(node).within(graph_.describe(node)));
   return {};
+}
+
+/// `inputs` name the body's inputs. Those that are not among `ports` are read from outside.
+Result<Subgraph> Exporter::bodyOf(const Node &node, size_t index, const Texts &inputs,
+                                  std::vector<Port> ports) {
+  const Graph &graph = *node.bodies[index];
+  Exporter inner(graph, writer_);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inner.tensors(graph.inputs()[i]).stored = inputs[i];
+  Body body{concat(tensors(node.result()).stored, "_body", index), std::move(ports)};
+  body.operations = QC_TRY(writer_.nested([&]() -> Status {
+    QC_TRY(inner.writeNodes());
+    // Each output needs a node of its own in the body.
+    for (const Output &output : graph.outputs())
+      body.outputs.push_back({writer_.add({"Identity", {inner.tensors(output.value).stored}}),
+                              graph.type(output.value)});
+    return {};
+  }));
+  return std::make_shared<const Body>(std::move(body));
+}
+
+Result<Operation> Exporter::branch(const Node &node, const Texts &operands) {
+  Texts inputs(operands.begin() + 1, operands.end());
+  Operation operation{"If", {operands.front()}};
+  operation.attributes["then_branch"] = QC_TRY(bodyOf(node, 0, inputs, {}));
+  operation.attributes["else_branch"] = QC_TRY(bodyOf(node, 1, inputs, {}));
+  return operation;
+}
+
+Result<Operation> Exporter::loop(const Node &node, const Texts &operands) {
+  const Graph &body = *node.bodies[0];
+  int64_t carried = node.attributes.integer("carried");
+  Texts inputs = operands;
+  std::vector<Port> ports;
+  for (int64_t i = 0; i <= carried; ++i) {
+    const Value &input = body.value(body.inputs()[i]);
+    inputs[i] = writer_.names().fresh(input.name);
+    ports.push_back({inputs[i], input.type});
+  }
+  ports.insert(ports.begin() + 1, {writer_.names().fresh("goes_on"), Type(ElemKind::Bool, {})});
+
+  Operation operation{"Loop", {""}};
+  if (const Shape &trips = node.attributes.shape("trips"); !trips.empty())
+    operation.inputs = {writer_.add({"Squeeze", {writer_.addSizes("trips", trips)}})};
+  operation.inputs.insert(operation.inputs.end(), operands.begin(), operands.begin() + 1 + carried);
+  operation.attributes["body"] = QC_TRY(bodyOf(node, 0, inputs, std::move(ports)));
+  return operation;
 }
 
 Status Exporter::addNode(const Node &node) {
@@ -98,15 +167,23 @@ Status Exporter::addNode(const Node &node) {
     inputs.reserve(node.operands.size());
     for (ValueId operand : node.operands)
       inputs.push_back(QC_TRY(realOf(operand)));
-    last = QC_TRY(exportNode(writer_, graph_, node, std::move(inputs)));
+    last = QC_TRY(node.is("If")     ? branch(node, inputs)
+                  : node.is("Loop") ? loop(node, inputs)
+                                    : exportNode(writer_, graph_, node, std::move(inputs)));
     last.name = node.name;
+    last.outputs.clear();
+    for (ValueId each : node.results)
+      last.outputs.push_back(tensors(each).stored);
     if (graph_.type(result).isQuantized()) {
-      last.outputs = {writer_.names().fresh(name + "_unrounded")};
+      last.outputs[0] = writer_.names().fresh(name + "_unrounded");
       last = QC_TRY(conversion("QuantizeLinear", writer_.add(std::move(last)), result));
     }
   }
-  last.outputs = {name};
-  writer_.offerShape(writer_.add(std::move(last)), graph_.type(result).shape());
+  if (last.outputs.empty())
+    last.outputs = {name};
+  writer_.add(std::move(last));
+  for (ValueId each : node.results)
+    writer_.offerShape(tensors(each).stored, graph_.type(each).shape());
   return {};
 }
 
@@ -123,6 +200,26 @@ Result<std::string> Exporter::realOf(ValueId id) {
   return names.real;
 }
 
+/// The scales and the zero points. Outside blocks, neighbours that share a pair each get a copy.
+std::pair<Tensor, Tensor> parametersOf(const Type &type) {
+  const Quantization &grid = type.quantization();
+  Shape shape = grid.isBlocked ? grid.pairShape(type.shape())
+                : grid.axis    ? Shape{type.dim(*grid.axis)}
+                               : Shape();
+  int64_t copies = grid.isBlocked ? 1 : grid.blockSize;
+  Tensor scales(Type(ElemKind::Float32, shape));
+  Tensor offsets(grid.isFourBit ? fourBitType(type.kind(), shape) : Type(type.kind(), shape));
+  visitKind(type.kind(), [&]<typename Code>(Code) {
+    std::span<float> scaleValues = scales.mutableValues<float>();
+    std::span<Code> offsetValues = offsets.mutableValues<Code>();
+    for (int64_t i = 0; i < scales.size(); ++i) {
+      scaleValues[i] = grid.scales[i / copies];
+      offsetValues[i] = grid.offsets[i / copies];
+    }
+  });
+  return {scales, offsets};
+}
+
 /// A QuantizeLinear or DequantizeLinear node with the parameters of `quantized`.
 Result<Operation> Exporter::conversion(const std::string &op, const std::string &input,
                                        ValueId quantized) {
@@ -133,27 +230,20 @@ Result<Operation> Exporter::conversion(const std::string &op, const std::string 
       (op == "QuantizeLinear" || std::ranges::any_of(quantization.offsets, std::identity())))
     return unsupported("ONNX has 32-bit codes only as stored values with offset 0, and ",
                        quote(graph_.value(quantized).name), " is ", type);
-  if (sizeOf(type.kind()) == 2)
+  if (sizeOf(type.kind()) == 2 || quantization.isFourBit || quantization.isBlocked)
     writer_.needOpset(21);
 
   Tensors &names = tensors(quantized);
   if (names.scale.empty()) {
-    // Neighbours that share a pair each get a copy of it.
-    Extents extents = quantization.axis ? Extents{type.dim(*quantization.axis).value()} : Extents();
-    Tensor scales(Type(ElemKind::Float32, shapeOf(extents)));
-    Tensor offsets(Type(type.kind(), shapeOf(extents)));
-    visitKind(type.kind(), [&]<typename Code>(Code) {
-      for (int64_t i = 0; i < scales.size(); ++i) {
-        scales.mutableValues<float>()[i] = quantization.scales[i / quantization.blockSize];
-        offsets.mutableValues<Code>()[i] = quantization.offsets[i / quantization.blockSize];
-      }
-    });
+    auto [scales, offsets] = parametersOf(type);
     names.scale = writer_.addConstant(names.stored + "_scale", scales);
     names.zeroPoint = writer_.addConstant(names.stored + "_zero_point", offsets);
   }
   Operation operation{op, {input, names.scale, names.zeroPoint}};
   if (quantization.axis)
     operation.attributes["axis"] = int64_t{*quantization.axis};
+  if (quantization.isBlocked)
+    operation.attributes["block_size"] = quantization.blockSize;
   return operation;
 }
 
@@ -163,11 +253,11 @@ Result<Model> exportGraph(const Graph &graph) {
   Graph spelled = QC_TRY(spellOut(graph));
   // Some ops are spelled differently at a later opset, so one that raises it means starting over.
   for (int64_t opset = lowestExportedOpset;;) {
-    Exporter exporter(spelled, opset);
-    QC_TRY(exporter.run());
-    if (exporter.writer().neededOpset() == opset)
-      return std::move(exporter.writer().model());
-    opset = exporter.writer().neededOpset();
+    ModelWriter writer(opset);
+    QC_TRY(Exporter(spelled, writer).writeModel());
+    if (writer.neededOpset() == opset)
+      return std::move(writer.model());
+    opset = writer.neededOpset();
   }
 }
 

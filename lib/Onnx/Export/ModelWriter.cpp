@@ -38,6 +38,14 @@ void ModelWriter::offerShape(const std::string &tensor, const Shape &shape) {
   }
 }
 
+Result<std::vector<Operation>> ModelWriter::nested(const std::function<Status()> &write) {
+  std::vector<Operation> outer = std::exchange(model_.operations, {});
+  std::multimap<std::string, KnownSize> outerSizes = sizes_;
+  QC_TRY(write());
+  sizes_ = std::move(outerSizes);
+  return std::exchange(model_.operations, std::move(outer));
+}
+
 ModelWriter::KnownSize &ModelWriter::known(const Dim &dim) {
   std::string key = concat(dim);
   for (auto [entry, end] = sizes_.equal_range(key); entry != end; ++entry)

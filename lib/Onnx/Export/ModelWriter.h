@@ -3,11 +3,13 @@
 
 #include "Format/Model.h"
 
+#include <functional>
+
 namespace qc::onnx {
 
 class ModelWriter {
 public:
-  explicit ModelWriter(int64_t opset) : model_{opset}, neededOpset_(opset) {}
+  explicit ModelWriter(int64_t opset) : model_{{}, opset}, neededOpset_(opset) {}
 
   Model &model() { return model_; }
   Names &names() { return names_; }
@@ -26,6 +28,9 @@ public:
 
   /// Lets addSizes() read this tensor's dimensions.
   void offerShape(const std::string &tensor, const Shape &shape);
+  /// The nodes that `write` adds, which go into a body and not into the model. Constants stay in
+  /// the model, where every body sees them.
+  Result<std::vector<Operation>> nested(const std::function<Status()> &write);
 
 private:
   struct KnownSize {

@@ -1,5 +1,6 @@
 #include "Export/Ops.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -112,6 +113,30 @@ Status fullyConnected(NodeExport &e) {
   e.out.op = "Gemm";
   e.out.attributes["transB"] = int64_t{1};
   return {};
+}
+
+Status integerProduct(NodeExport &e) {
+  if (e.node.is("ConvInteger"))
+    QC_TRY(convolution(e));
+  e.out.attributes.erase("input_offset");
+  e.out.attributes.erase("weight_offsets");
+  std::array offsets = {Ints{e.attributes().integer("input_offset")},
+                        e.attributes().integers("weight_offsets")};
+  for (int position = 0; position < 2; ++position) {
+    if (sizeOf(e.operand(position).kind()) != 1)
+      return unsupported("ONNX multiplies integers of 8 bits only");
+    const Ints &values = offsets[position];
+    Extents extents = values.size() > 1 ? Extents{std::ssize(values)} : Extents();
+    e.addInput("zero_point", isSigned(e.operand(position).kind())
+                                 ? Tensor::of<int8_t>(extents, {values.begin(), values.end()})
+                                 : Tensor::of<uint8_t>(extents, {values.begin(), values.end()}));
+  }
+  return {};
+}
+
+Status normalization(NodeExport &e) {
+  e.writer.needOpset(e.node.is("LayerNormalization") ? 17 : 23);
+  return sameAttributes(e);
 }
 
 Status reduce(NodeExport &e) {
@@ -260,13 +285,17 @@ ExportRule findRule(std::string_view op) {
       {"Clip", clip},
       {"Concat", sameAttributes},
       {"Conv", convolution},
+      {"ConvInteger", integerProduct},
       {"ConvTranspose", convolution},
       {"Expand", expand},
       {"FullyConnected", fullyConnected},
       {"Gather", sameAttributes},
+      {"LayerNormalization", normalization},
       {"LogSoftmax", sameAttributes},
+      {"MatMulInteger", integerProduct},
       {"MaxPool", pool},
       {"Pad", pad},
+      {"RMSNormalization", normalization},
       {"ReduceMax", reduce},
       {"ReduceMean", reduce},
       {"ReduceMin", reduce},
@@ -286,6 +315,8 @@ ExportRule findRule(std::string_view op) {
 }
 
 } // namespace
+
+bool hasSpelling(std::string_view op) { return findRule(op) || opsetOfSameOp(op); }
 
 Result<Operation> exportNode(ModelWriter &writer, const Graph &graph, const Node &node,
                              std::vector<std::string> inputs) {

@@ -9,5 +9,7 @@ namespace qc::onnx {
 /// `inputs` name the real values of the node's operands. The result has no name and no outputs yet.
 Result<Operation> exportNode(ModelWriter &writer, const Graph &graph, const Node &node,
                              std::vector<std::string> inputs);
+/// Whether exportNode() knows the op.
+bool hasSpelling(std::string_view op);
 
 } // namespace qc::onnx

@@ -1,6 +1,6 @@
 #include "Export/SpellOut.h"
 
-#include "Format/Model.h"
+#include "Export/Ops.h"
 #include "qc/Graph/Rewriter.h"
 #include "qc/Transforms/Transforms.h"
 
@@ -18,6 +18,7 @@ public:
     target_ = &rewriter.target();
     NodeSpec spec = rewriter.mappedSpec(node);
     stem_ = spec.resultNames.front();
+    QC_TRY(transformBodies(spec, spellOut));
     if (node.is("Swish"))
       QC_TRY(swish(spec));
     else if (node.is("FullyConnected") && target_->type(spec.operands[0]).rank() != 2)
@@ -57,17 +58,18 @@ private:
   Result<ValueId> transposed(ValueId matrix) {
     if (transposes_.contains(matrix))
       return transposes_[matrix];
+    if (const Tensor *stored = target_->constant(matrix))
+      return transposes_[matrix] =
+                 target_->addConstant(names_.fresh(target_->value(matrix).name + "_transposed"),
+                                      QC_TRY(transposeConstant(*stored, {1, 0})));
     NodeSpec spec{"Transpose", {matrix}, {{"perm", Ints{1, 0}}}};
-    if (const Type &type = target_->type(matrix); type.isQuantized()) {
+    if (const Type &type = target_->type(matrix);
+        type.isQuantized() && !type.quantization().isBlocked) {
       spec.quantization = type.quantization();
       if (spec.quantization->axis)
         spec.quantization->axis = 1 - *spec.quantization->axis;
     }
-    if (!target_->constant(matrix))
-      return transposes_[matrix] = QC_TRY(add(spec));
-    Tensor stored = QC_TRY(evaluateNode(*target_, spec)).front();
-    return transposes_[matrix] = target_->addConstant(
-               names_.fresh(target_->value(matrix).name + "_transposed"), stored);
+    return transposes_[matrix] = QC_TRY(add(spec));
   }
 
   Names names_;
@@ -79,9 +81,11 @@ private:
 } // namespace
 
 Result<Graph> spellOut(const Graph &graph) {
-  Speller speller(graph);
+  Graph plain =
+      QC_TRY(expandComposites(graph, [](const Node &node) { return !hasSpelling(node.op->name); }));
+  Speller speller(plain);
   return Rewriter::run(
-      graph, [&](Rewriter &rewriter, const Node &node) { return speller.rewrite(rewriter, node); });
+      plain, [&](Rewriter &rewriter, const Node &node) { return speller.rewrite(rewriter, node); });
 }
 
 } // namespace qc::onnx

@@ -1,5 +1,6 @@
 // From a Model to the bytes of an ONNX file.
 #include "Format/Model.h"
+#include "qc/Support/Arithmetic.h"
 
 #include <onnx/onnx_pb.h>
 
@@ -9,14 +10,51 @@ namespace {
 namespace proto = ::onnx;
 
 /// The version of the format that came out with the opset. Runtimes refuse newer ones than theirs.
-int irVersionOf(int64_t opset) { return opset < 15 ? 7 : opset < 19 ? 8 : opset < 21 ? 9 : 10; }
+int irVersionOf(int64_t opset) {
+  return opset < 15 ? 7 : opset < 19 ? 8 : opset < 21 ? 9 : opset < 23 ? 10 : 11;
+}
 
-void encodeTensor(const Tensor &tensor, proto::TensorProto &stored) {
-  stored.set_data_type(dataTypeOf(tensor.kind()));
+/// Smaller tensors stay in the model's file, where shape inference can read them.
+constexpr int64_t smallestExternalTensor = 1024;
+constexpr int64_t externalAlignment = 64;
+
+void appendData(const Tensor &tensor, std::string &data) {
+  std::string_view bytes(reinterpret_cast<const char *>(tensor.bytes().data()),
+                         tensor.bytes().size());
+  if (!isFourBit(tensor.type())) {
+    data += bytes;
+    return;
+  }
+  for (size_t i = 0; i < bytes.size(); i += 2)
+    data +=
+        static_cast<char>((bytes[i] & 15) | (i + 1 < bytes.size() ? (bytes[i + 1] & 15) << 4 : 0));
+}
+
+void encodeTensorType(const Tensor &tensor, proto::TensorProto &stored) {
+  stored.set_data_type(!isFourBit(tensor.type()) ? dataTypeOf(tensor.kind())
+                       : isSigned(tensor.kind()) ? int4DataType
+                                                 : uint4DataType);
   for (int64_t extent : tensor.extents())
     stored.add_dims(extent);
-  stored.set_raw_data(tensor.bytes().data(), tensor.bytes().size());
 }
+
+void setEntry(proto::StringStringEntryProto &entry, const std::string &key,
+              const std::string &value) {
+  entry.set_key(key);
+  entry.set_value(value);
+}
+
+void storeExternally(const Tensor &tensor, proto::TensorProto &stored, const std::string &dataName,
+                     std::string &data) {
+  data.resize(roundUp(std::ssize(data), externalAlignment));
+  stored.set_data_location(proto::TensorProto::EXTERNAL);
+  setEntry(*stored.add_external_data(), "location", dataName);
+  setEntry(*stored.add_external_data(), "offset", concat(data.size()));
+  setEntry(*stored.add_external_data(), "length", concat(storedSize(tensor.type())));
+  appendData(tensor, data);
+}
+
+void encodeBody(const Body &body, proto::GraphProto &graph);
 
 void encodeAttribute(const AttributeValue &value, proto::AttributeProto &attribute) {
   if (const auto *integer = std::get_if<int64_t>(&value)) {
@@ -34,9 +72,13 @@ void encodeAttribute(const AttributeValue &value, proto::AttributeProto &attribu
   } else if (const auto *reals = std::get_if<Floats>(&value)) {
     attribute.set_type(proto::AttributeProto::FLOATS);
     attribute.mutable_floats()->Add(reals->begin(), reals->end());
+  } else if (const auto *body = std::get_if<Subgraph>(&value)) {
+    attribute.set_type(proto::AttributeProto::GRAPH);
+    encodeBody(**body, *attribute.mutable_g());
   } else {
     attribute.set_type(proto::AttributeProto::TENSOR);
-    encodeTensor(std::get<Tensor>(value), *attribute.mutable_t());
+    encodeTensorType(std::get<Tensor>(value), *attribute.mutable_t());
+    appendData(std::get<Tensor>(value), *attribute.mutable_t()->mutable_raw_data());
   }
 }
 
@@ -70,38 +112,59 @@ void encodePort(const Port &port, proto::ValueInfoProto &info) {
   }
 }
 
+/// The initializers are left without their data.
+void encodeBody(const Body &body, proto::GraphProto &graph) {
+  graph.set_name(body.name.empty() ? "model" : body.name); // ONNX requires a name.
+  for (const Port &input : body.inputs)
+    encodePort(input, *graph.add_input());
+  for (const Port &output : body.outputs)
+    encodePort(output, *graph.add_output());
+  for (const Initializer &initializer : body.initializers) {
+    proto::TensorProto &stored = *graph.add_initializer();
+    stored.set_name(initializer.name);
+    encodeTensorType(*initializer.tensor, stored);
+  }
+  for (const Operation &operation : body.operations)
+    encodeNode(operation, *graph.add_node());
+}
+
 } // namespace
 
-Result<std::string> encodeModel(const Model &model) {
+Result<EncodedModel> encodeModel(const Model &model, int64_t largestFile,
+                                 const std::string &dataName) {
   proto::ModelProto file;
   file.set_ir_version(irVersionOf(model.opset));
   file.set_producer_name("qc");
   proto::OperatorSetIdProto &opset = *file.add_opset_import();
   opset.set_domain("");
   opset.set_version(model.opset);
-  for (const auto &[key, value] : model.metadata) {
-    proto::StringStringEntryProto &entry = *file.add_metadata_props();
-    entry.set_key(key);
-    entry.set_value(value);
-  }
+  for (const auto &[key, value] : model.metadata)
+    setEntry(*file.add_metadata_props(), key, value);
+  encodeBody(model, *file.mutable_graph());
 
-  proto::GraphProto &graph = *file.mutable_graph();
-  graph.set_name(model.name.empty() ? "model" : model.name); // ONNX requires a name.
-  for (const Port &input : model.inputs)
-    encodePort(input, *graph.add_input());
-  for (const Port &output : model.outputs)
-    encodePort(output, *graph.add_output());
-  for (const Initializer &initializer : model.initializers) {
-    proto::TensorProto &stored = *graph.add_initializer();
-    stored.set_name(initializer.name);
-    encodeTensor(*initializer.tensor, stored);
-  }
-  for (const Operation &operation : model.operations)
-    encodeNode(operation, *graph.add_node());
+  // The margin for alignment also covers a tensor's tags and lengths.
+  int64_t dataSize = 0;
+  for (const Initializer &initializer : model.initializers)
+    dataSize += storedSize(initializer.tensor->type()) + externalAlignment;
+  bool isTooLarge = dataSize + static_cast<int64_t>(file.ByteSizeLong()) > largestFile;
+  Error refusal = unsupported("the model is larger than the 2 GB that one ONNX file can hold");
+  if (isTooLarge && dataName.empty())
+    return refusal;
 
+  EncodedModel encoded;
+  encoded.data.reserve(isTooLarge ? dataSize : 0);
+  for (int i = 0; i < std::ssize(model.initializers); ++i) {
+    const Tensor &tensor = *model.initializers[i].tensor;
+    proto::TensorProto &stored = *file.mutable_graph()->mutable_initializer(i);
+    if (isTooLarge && storedSize(tensor.type()) >= smallestExternalTensor)
+      storeExternally(tensor, stored, dataName, encoded.data);
+    else
+      appendData(tensor, *stored.mutable_raw_data());
+  }
   if (file.ByteSizeLong() > std::numeric_limits<int>::max())
-    return unsupported("the model is larger than the 2 GB that one ONNX file can hold");
-  return file.SerializeAsString();
+    return refusal;
+  encoded.model = file.SerializeAsString();
+  return encoded;
 }
 
 } // namespace qc::onnx

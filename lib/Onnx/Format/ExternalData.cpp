@@ -46,7 +46,7 @@ Result<fs::path> ExternalData::resolve(const std::string &location) const {
   return path;
 }
 
-Result<std::string_view> ExternalData::find(const Entries &entries, int64_t defaultLength) {
+Result<FileContents> ExternalData::find(const Entries &entries, int64_t defaultLength) {
   if (!entries.contains("location"))
     return invalidInput("its external data has no location");
   const std::string &location = entries.at("location");
@@ -58,7 +58,7 @@ Result<std::string_view> ExternalData::find(const Entries &entries, int64_t defa
   if (offset > bytes.size() || length > bytes.size() - offset)
     return invalidInput("external data file ", quote(location), " is truncated: it has ",
                         bytes.size(), " bytes, and ", length, " are wanted at offset ", offset);
-  return bytes.substr(offset, length);
+  return FileContents{bytes.substr(offset, length), files_.at(location).owner};
 }
 
 std::set<fs::path> ExternalData::paths() const {

@@ -13,8 +13,8 @@ public:
 
   explicit ExternalData(std::optional<std::filesystem::path> model) : model_(std::move(model)) {}
 
-  /// The bytes that a tensor's "location", "offset" and "length" name. They last as long as this.
-  Result<std::string_view> find(const Entries &entries, int64_t defaultLength);
+  /// The bytes that a tensor's "location", "offset" and "length" name.
+  Result<FileContents> find(const Entries &entries, int64_t defaultLength);
   /// The files that find() has read.
   std::set<std::filesystem::path> paths() const;
 

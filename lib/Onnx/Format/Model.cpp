@@ -1,5 +1,7 @@
 #include "Format/Model.h"
 
+#include "qc/Support/Arithmetic.h"
+
 #include <array>
 
 namespace qc::onnx {
@@ -15,6 +17,7 @@ constexpr auto dataTypes = std::to_array<std::string_view>(
      "uint2",          "int2"});
 
 constexpr char unnamedMark = '?';
+constexpr std::string_view dimNamePrefix = "qc.dim_param.";
 
 } // namespace
 
@@ -30,6 +33,22 @@ Result<ElemKind> kindOfDataType(int64_t dataType) {
 int32_t dataTypeOf(ElemKind kind) {
   return std::ranges::find(dataTypes, nameOf(kind)) - dataTypes.begin();
 }
+
+Type fourBitType(ElemKind storage, Shape shape) {
+  return {{.storage = storage, .scales = {1}, .offsets = {0}, .isFourBit = true}, std::move(shape)};
+}
+
+bool isFourBit(const Type &type) { return type.isQuantized() && type.quantization().isFourBit; }
+
+int64_t storedSize(const Type &type) {
+  return isFourBit(type) ? ceilDiv(type.elementCount(), 2) : type.byteSize();
+}
+
+std::string dimNameKey(const std::string &output, int axis) {
+  return concat(dimNamePrefix, output, ".", axis);
+}
+
+bool isDimNameKey(const std::string &key) { return key.starts_with(dimNamePrefix); }
 
 Dim unnamedDim(const std::string &input, int axis) {
   return Dim::symbol(concat(unnamedMark, input, ".", axis));

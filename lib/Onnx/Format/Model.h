@@ -2,6 +2,7 @@
 #pragma once
 
 #include "qc/Graph/Attributes.h"
+#include "qc/Support/Files.h"
 #include "qc/Tensor/Tensor.h"
 
 #include <filesystem>
@@ -13,8 +14,17 @@ namespace qc::onnx {
 inline constexpr int oldestOpset = 7;
 inline constexpr int newestOpset = 29;
 
+struct Body;
+using Subgraph = std::shared_ptr<const Body>;
+using Texts = std::vector<std::string>;
+/// Inside a function: stands for this attribute of the node that calls it.
+struct AttributeReference {
+  std::string name;
+};
+
 /// What qc cannot hold is kept as an Error, here and below, and matters only if it is needed.
-using AttributeValue = std::variant<int64_t, float, std::string, Ints, Floats, Tensor, Error>;
+using AttributeValue = std::variant<int64_t, float, std::string, Ints, Floats, Tensor, Error, Texts,
+                                    Subgraph, AttributeReference>;
 using AttributeValues = std::map<std::string, AttributeValue>;
 
 /// An empty name among the inputs or outputs stands for an optional one that is left out.
@@ -25,6 +35,7 @@ struct Operation {
   std::vector<std::string> outputs;
   std::string name;
   std::string domain; ///< Empty for ONNX's own.
+  Texts captures;     ///< The tensors that its subgraphs read from outside.
 };
 
 struct Port {
@@ -33,26 +44,58 @@ struct Port {
   bool hasShape = true; ///< If not, even the rank is unknown, and only the kind of `type` counts.
 };
 
+/// A tensor of 4-bit integers is held as 4-bit codes with a scale of 1.
 struct Initializer {
   std::string name;
   Result<Tensor> tensor;
 };
 
-struct Model {
-  int64_t opset = 0;
+struct Body {
   std::string name;
-  std::map<std::string, std::string> metadata;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Initializer> initializers;
   std::vector<Operation> operations;
+};
+
+/// An op that the model defines by other ops.
+struct Function {
+  Texts inputs;
+  Texts outputs;
+  AttributeValues defaults;
+  std::vector<Operation> operations;
+};
+
+struct Model : Body {
+  int64_t opset = 0;
+  std::map<std::string, std::string> metadata;
+  std::map<std::pair<std::string, std::string>, Function> functions; ///< By domain and op.
   std::set<std::filesystem::path> externalFiles;
 };
 
-/// External data is looked for beside `path`, and refused if there is no path.
-Result<Model> decodeModel(std::string_view bytes, const std::optional<std::filesystem::path> &path);
-/// `model` holds no errors, and its types are written without their quantization.
-Result<std::string> encodeModel(const Model &model);
+/// External data is looked for beside `path`, and refused if there is no path. Tensors share the
+/// bytes of a file that has an owner.
+Result<Model> decodeModel(const FileContents &file,
+                          const std::optional<std::filesystem::path> &path);
+
+struct EncodedModel {
+  std::string model;
+  std::string data; ///< Empty unless the model was too large to hold its weights.
+};
+
+/// `model` holds no errors, and its types are written without their quantization. Past
+/// `largestFile` bytes it refers to a file `dataName`, or is refused if that is empty.
+Result<EncodedModel> encodeModel(const Model &model, int64_t largestFile,
+                                 const std::string &dataName);
+
+/// The numbers of TensorProto.DataType that no kind stands for.
+inline constexpr int32_t uint4DataType = 21;
+inline constexpr int32_t int4DataType = 22;
+/// How a tensor of 4-bit integers is held.
+Type fourBitType(ElemKind storage, Shape shape);
+bool isFourBit(const Type &type);
+/// The bytes that a tensor of this type takes in a file.
+int64_t storedSize(const Type &type);
 
 /// Between kinds and the numbers of TensorProto.DataType.
 Result<ElemKind> kindOfDataType(int64_t dataType);
@@ -61,6 +104,9 @@ int32_t dataTypeOf(ElemKind kind);
 /// What stands in a graph for a free dimension to which the file gives no name.
 Dim unnamedDim(const std::string &input, int axis);
 bool isUnnamedDim(const std::string &symbol);
+/// Where Graph::metadata keeps the file's name for a free dimension of an output.
+std::string dimNameKey(const std::string &output, int axis);
+bool isDimNameKey(const std::string &key);
 
 /// For messages: "Conv 'stem'", by the node's name or else its first output's.
 std::string describe(const Operation &operation);

@@ -55,11 +55,11 @@ std::optional<Numbers> multiplyAll(const Numbers &factors, const Type &type) {
 }
 
 /// Runs the node with other operands.
-Result<Tensor> evaluateOn(NodeSpec spec, const std::vector<Tensor> &operands) {
+Result<Tensor> evaluateOn(NodeSpec spec, const std::vector<Tensor> &operands, size_t result = 0) {
   Graph graph;
   for (size_t i = 0; i < operands.size(); ++i)
     spec.operands[i] = graph.addConstant(concat("operand", i), operands[i]);
-  return QC_TRY(evaluateNode(graph, spec)).front();
+  return QC_TRY(evaluateNode(graph, spec))[result];
 }
 
 } // namespace
@@ -106,12 +106,24 @@ std::optional<ValueId> Evaluator::nextOperandToEvaluate(const Node &node, size_t
   return std::nullopt;
 }
 
+Result<Evaluator::Known> Evaluator::assumed(const Value &input) const {
+  std::optional<Tensor> value = assume_ ? assume_(input.name) : std::nullopt;
+  if (!value)
+    return unsupported("it depends on the model's input ", quote(input.name));
+  if (value->kind() != input.type.kind() || value->type().shape() != input.type.shape())
+    return invalidInput("input ", quote(input.name), " is ", input.type, ", not ", value->type());
+  return Known(value->withType(input.type));
+}
+
 Result<Evaluator::Known> Evaluator::compute(ValueId id) const {
   if (const Tensor *tensor = graph_.constant(id))
     return Known(*tensor);
   const Node *node = graph_.producer(id);
   if (!node)
-    return unsupported("it depends on the model's input ", quote(graph_.value(id).name));
+    return assumed(graph_.value(id));
+  if (!node->bodies.empty() ||
+      (!graph_.type(id).isStatic() && node->attributes.contains("count_name")))
+    return unsupported("it depends on what ", graph_.describe(*node), " gives when it runs");
 
   std::vector<Tensor> constants;
   for (ValueId operand : node->operands) {
@@ -120,7 +132,8 @@ Result<Evaluator::Known> Evaluator::compute(ValueId id) const {
       constants.push_back(*tensor);
   }
   if (constants.size() == node->operands.size() && !hasFreeDims(*node))
-    return Known(QC_TRY(evaluateOn(graph_.specOf(*node), constants)));
+    return Known(QC_TRY(evaluateOn(graph_.specOf(*node), constants,
+                                   std::ranges::find(node->results, id) - node->results.begin())));
 
   auto numbers = isSmall(graph_.type(id)) ? computeSymbolically(*node) : std::nullopt;
   if (!numbers)

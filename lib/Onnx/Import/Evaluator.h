@@ -11,7 +11,11 @@ namespace qc::onnx {
 
 class Evaluator {
 public:
-  explicit Evaluator(const Graph &graph) : graph_(graph) {}
+  /// Gives the value that an input is taken to have, if any.
+  using Assumption = std::function<std::optional<Tensor>(const std::string &input)>;
+
+  explicit Evaluator(const Graph &graph, Assumption assume = {})
+      : graph_(graph), assume_(std::move(assume)) {}
 
   Result<Tensor> constant(ValueId id);
   /// The elements of a small integer tensor, which may depend on free dimensions.
@@ -22,11 +26,13 @@ private:
 
   const Result<Known> &evaluate(ValueId root);
   std::optional<ValueId> nextOperandToEvaluate(const Node &node, size_t &position) const;
+  Result<Known> assumed(const Value &input) const;
   Result<Known> compute(ValueId id) const;
   std::optional<Numbers> computeSymbolically(const Node &node) const;
   std::optional<Numbers> rearrange(const Node &node, const std::vector<Numbers> &operands) const;
 
   const Graph &graph_;
+  Assumption assume_;
   std::unordered_map<ValueId, Result<Known>> known_;
 };
 

@@ -15,8 +15,7 @@ Result<std::string> readAutoPad(NodeImport &node) {
   return mode == "VALID" ? "NOTSET" : mode;
 }
 
-Result<NodeSpec> windowed(NodeImport &node) {
-  NodeSpec spec = QC_TRY(importSameOp(node));
+Result<NodeSpec> withAutoPad(NodeImport &node, NodeSpec spec) {
   Ints strides = node.find<Ints>("strides").value_or(Ints());
   if (node.find<std::string>("auto_pad") == "VALID" && spec.attributes.contains("ceil_mode") &&
       spec.attributes.integer("ceil_mode") != 0 && strides != Ints(strides.size(), 1))
@@ -26,6 +25,10 @@ Result<NodeSpec> windowed(NodeImport &node) {
   if (spec.attributes.text("auto_pad") != "NOTSET")
     spec.attributes.erase("pads");
   return spec;
+}
+
+Result<NodeSpec> windowed(NodeImport &node) {
+  return withAutoPad(node, QC_TRY(importSameOp(node)));
 }
 
 Result<Shape> readKernel(NodeImport &node) {
@@ -202,6 +205,11 @@ Result<NodeSpec> softmax(NodeImport &node) {
 }
 
 } // namespace
+
+Result<Attributes> convolutionAttributes(NodeImport &node) {
+  QC_TRY(readKernel(node));
+  return QC_TRY(withAutoPad(node, {.attributes = node.attributesOf("Conv")})).attributes;
+}
 
 ImportRules layerRules() {
   return {

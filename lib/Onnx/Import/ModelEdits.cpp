@@ -43,7 +43,7 @@ Status cutAt(Model &model, const std::vector<std::string> &outputs) {
     if (!known.contains(output))
       return invalidInput("no tensor is named ", quote(output), "; the model has ",
                           listNames(names));
-    model.outputs.push_back({output, Type()});
+    model.outputs.push_back({output, Type(), false});
   }
   return {};
 }
@@ -78,10 +78,9 @@ Result<Port *> findInput(Model &model, const std::string &name) {
 Result<Tensor> filled(const Type &type, const Tensor &given) {
   QC_TRY(type.verify());
   std::vector<long double> values = given.toVector<long double>();
-  long double highest = type.kind() == ElemKind::Bool ? 1 : highestOf(type.kind());
-  long double lowest = type.kind() == ElemKind::Bool ? 0 : lowestOf(type.kind());
   for (long double value : values)
-    if (!isFloat(type.kind()) && (value != std::trunc(value) || value < lowest || value > highest))
+    if (!isFloat(type.kind()) && (value != std::trunc(value) || value < lowestOf(type.kind()) ||
+                                  value > highestOf(type.kind())))
       return invalidInput("the value ", value, " does not fit ", type.kind());
   Tensor tensor(type);
   visitKind(type.kind(), [&]<typename T>(T) {
@@ -137,7 +136,7 @@ Result<DimSubstitutions> substitutionsFor(const DimBindings &dims, const DimRang
 
 } // namespace
 
-void gatherConstants(Model &model) {
+void gatherConstants(Body &model) {
   std::unordered_set<std::string> initialized;
   for (const Initializer &initializer : model.initializers)
     initialized.insert(initializer.name);
@@ -180,7 +179,7 @@ Status applyOptions(Model &model, const LoadOptions &options) {
   return {};
 }
 
-std::vector<std::string> tensorNames(const Model &model) {
+std::vector<std::string> tensorNames(const Body &model) {
   std::vector<std::string> names;
   names.reserve(model.inputs.size() + model.operations.size() + model.initializers.size());
   for (const Port &input : model.inputs)

@@ -8,12 +8,12 @@ namespace qc::onnx {
 
 /// Makes initializers the only constants: Constant nodes become initializers, and inputs that have
 /// an initializer stop being inputs.
-void gatherConstants(Model &model);
+void gatherConstants(Body &model);
 
 /// Sets the model's outputs and the shapes and values of its inputs.
 Status applyOptions(Model &model, const LoadOptions &options);
 
 /// Inputs, then node outputs, then initializers.
-std::vector<std::string> tensorNames(const Model &model);
+std::vector<std::string> tensorNames(const Body &model);
 
 } // namespace qc::onnx

@@ -81,8 +81,13 @@ Error NodeImport::notKnown(size_t position, const Error &why) const {
 }
 
 Result<Tensor> NodeImport::constant(size_t position) {
-  Result<Tensor> tensor = state_.evaluator.constant(QC_TRY(present(position)));
+  Result<Tensor> tensor = state_.assuming.constant(QC_TRY(present(position)));
   return tensor ? tensor : notKnown(position, tensor.error());
+}
+
+std::optional<Tensor> NodeImport::known(size_t position) {
+  Result<Tensor> tensor = state_.evaluator.constant(input(position));
+  return tensor ? std::optional(*tensor) : std::nullopt;
 }
 
 Result<Ints> NodeImport::integers(size_t position) {
@@ -94,7 +99,7 @@ Result<Ints> NodeImport::integers(size_t position) {
 }
 
 Result<Numbers> NodeImport::numbers(size_t position) {
-  Result<Numbers> numbers = state_.evaluator.numbers(QC_TRY(present(position)));
+  Result<Numbers> numbers = state_.assuming.numbers(QC_TRY(present(position)));
   return numbers ? numbers : notKnown(position, numbers.error());
 }
 
@@ -111,9 +116,13 @@ Result<Ints> NodeImport::list(const std::string &attribute, int since, size_t po
   return has(position) ? integers(position) : Ints();
 }
 
+std::string NodeImport::stem() const {
+  auto named = std::ranges::find_if_not(operation_.outputs, &std::string::empty);
+  return named == operation_.outputs.end() ? op() : *named;
+}
+
 std::string NodeImport::freshName(std::string_view suffix) {
-  std::string stem = operation_.outputs.empty() ? op() : operation_.outputs.front();
-  return state_.names.fresh(stem.append("_").append(suffix));
+  return state_.names.fresh(stem().append("_").append(suffix));
 }
 
 ValueId NodeImport::addConstant(Tensor tensor) {
@@ -131,6 +140,20 @@ Status NodeImport::give(NodeSpec spec) {
   spec.resultNames = {name.empty() ? freshName("unused") : name};
   outputs_.push_back(QC_TRY(state_.graph.addNode(std::move(spec))));
   return {};
+}
+
+Result<NodeSpec> NodeImport::giveAll(ValueIds values) {
+  // A value's node is added again under the output's name, which an Identity would lose.
+  auto specFor = [&](ValueId value) {
+    const Node *node = graph().producer(value);
+    return node && node->results.size() == 1 && node->bodies.empty()
+               ? graph().specOf(*node)
+               : NodeSpec{"Identity", {value}};
+  };
+  values.resize(std::min(values.size(), operation_.outputs.size()));
+  for (size_t i = 0; i + 1 < values.size(); ++i)
+    QC_TRY(give(specFor(values[i])));
+  return specFor(values.back());
 }
 
 Status NodeImport::checkEverythingIsRead() const {

@@ -1,18 +1,9 @@
 // What the rule for one ONNX op sees of its node, and the table of those rules.
 #pragma once
 
-#include "Format/Model.h"
-#include "Import/Evaluator.h"
+#include "Import/ImportState.h"
 
 namespace qc::onnx {
-
-/// The graph that is being built, with what every node's import shares.
-struct ImportState {
-  int64_t opset;
-  Graph graph;
-  Evaluator evaluator{graph};
-  Names names; ///< Starts out with every tensor name of the file.
-};
 
 /// Notes which attributes a rule has read, so that any other is refused and not ignored.
 class AttributeReader {
@@ -62,6 +53,9 @@ public:
   const std::string &op() const { return operation_.op; }
   int64_t opset() const { return state_.opset; }
   const Graph &graph() const { return state_.graph; }
+  ImportState &state() { return state_; }
+  /// What made-up names start with.
+  std::string stem() const;
 
   bool has(size_t position) const { return position < inputs_.size() && inputs_[position]; }
   /// For an input that is present. As with attributes, one that is never read is refused.
@@ -78,6 +72,8 @@ public:
   Result<Ints> integers(size_t position);
   Result<Numbers> numbers(size_t position);
   Result<Shape> sizes(size_t position);
+  /// For an input whose value helps but is not needed: it never rests on an assumption.
+  std::optional<Tensor> known(size_t position);
   /// A list that was an attribute until opset `since` made it an input. Empty if it is left out.
   Result<Ints> list(const std::string &attribute, int since, size_t position);
 
@@ -86,6 +82,9 @@ public:
   Result<ValueId> add(NodeSpec spec);
   /// Adds the node for the next output. A rule's own result is the last output.
   Status give(NodeSpec spec);
+  /// Gives values that exist already as the outputs, and returns the rule's result. Those past the
+  /// node's last output are dropped.
+  Result<NodeSpec> giveAll(ValueIds values);
   const ValueIds &outputs() const { return outputs_; }
 
   Status checkEverythingIsRead() const;
@@ -124,11 +123,16 @@ using ImportRules = std::vector<ImportRule>;
 
 /// For the ops that opsetOfSameOp() knows.
 Result<NodeSpec> importSameOp(NodeImport &node);
+/// Those of a Conv or ConvInteger node, as the op table has them.
+Result<Attributes> convolutionAttributes(NodeImport &node);
 
 ImportRules elementwiseRules();
+ImportRules integerRules();
 ImportRules layerRules();
 ImportRules quantizationRules();
+ImportRules recurrentRules();
 ImportRules samplingRules();
 ImportRules shapeRules();
+ImportRules transformerRules();
 
 } // namespace qc::onnx

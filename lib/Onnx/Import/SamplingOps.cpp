@@ -116,10 +116,7 @@ Result<NodeSpec> split(NodeImport &node) {
 
 Result<NodeSpec> gather(NodeImport &node) {
   int64_t axis = QC_TRY(resolveAxis(node.integer("axis", 0), node.type(0).rank()));
-  ValueId indices = node.input(1);
-  if (!node.graph().constant(indices))
-    indices = node.addConstant(QC_TRY(node.constant(1)));
-  return NodeSpec{"Gather", {node.input(0), indices}, {{"axis", axis}}};
+  return NodeSpec{"Gather", {node.input(0), node.input(1)}, {{"axis", axis}}};
 }
 
 Result<float> padValue(NodeImport &node) {

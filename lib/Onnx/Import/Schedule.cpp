@@ -7,7 +7,7 @@ namespace {
 using Producers = std::unordered_map<std::string_view, const Operation *>;
 using Operations = std::vector<const Operation *>;
 
-Result<Producers> findProducers(const Model &model) {
+Result<Producers> findProducers(const Body &model) {
   Producers producers;
   for (const Initializer &initializer : model.initializers)
     if (!producers.emplace(initializer.name, nullptr).second)
@@ -31,13 +31,16 @@ Result<Operations> postOrder(const Operations &roots, const Producers &producers
       path.emplace_back(root, 0);
     while (!path.empty()) {
       auto &[operation, next] = path.back();
-      if (next == operation->inputs.size()) {
+      if (next == operation->inputs.size() + operation->captures.size()) {
         isDone[operation] = true;
         order.push_back(operation);
         path.pop_back();
         continue;
       }
-      const std::string &input = operation->inputs[next++];
+      const std::string &input = next < operation->inputs.size()
+                                     ? operation->inputs[next]
+                                     : operation->captures[next - operation->inputs.size()];
+      ++next;
       auto producer = producers.find(input);
       if (producer == producers.end() && !input.empty())
         return invalidInput(describe(*operation), ": nothing defines its input ", quote(input));
@@ -55,13 +58,15 @@ Result<Operations> postOrder(const Operations &roots, const Producers &producers
 
 } // namespace
 
-Result<Operations> schedule(const Model &model, const std::vector<std::string> &outputs) {
-  Producers producers = QC_TRY(findProducers(model));
+Result<Operations> schedule(const Body &body, const Texts &outerTensors) {
+  Producers producers = QC_TRY(findProducers(body));
+  for (const std::string &name : outerTensors)
+    producers.emplace(name, nullptr);
   Operations roots;
-  for (const std::string &output : outputs) {
-    auto producer = producers.find(output);
+  for (const Port &output : body.outputs) {
+    auto producer = producers.find(output.name);
     if (producer == producers.end())
-      return invalidInput("nothing defines the output ", quote(output));
+      return invalidInput("nothing defines the output ", quote(output.name));
     if (producer->second)
       roots.push_back(producer->second);
   }

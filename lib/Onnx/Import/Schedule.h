@@ -1,4 +1,4 @@
-// Finds the nodes of a model that given tensors need, and an order in which they can run.
+// Finds the nodes of a graph that its outputs need, and an order in which they can run.
 #pragma once
 
 #include "Format/Model.h"
@@ -7,7 +7,6 @@ namespace qc::onnx {
 
 /// Keeps the file's order as far as that is valid. Refuses cycles, and tensors that are defined
 /// twice or never.
-Result<std::vector<const Operation *>> schedule(const Model &model,
-                                                const std::vector<std::string> &outputs);
+Result<std::vector<const Operation *>> schedule(const Body &body, const Texts &outerTensors = {});
 
 } // namespace qc::onnx

@@ -26,6 +26,14 @@ Number truncated(const Number &a, const Dim &positiveDivisor) {
           floorDiv(max(0 - a.numerator, 0), positiveDivisor)};
 }
 
+/// Nothing unless the answer is the same for all sizes.
+std::optional<Number> isPositive(const Dim &dim) {
+  DimRange range = dim.bounds();
+  if (range.lowest <= 0 && range.highest > 0)
+    return std::nullopt;
+  return Number{range.lowest > 0};
+}
+
 std::optional<Number> unary(std::string_view op, const Number &a, ElemKind result) {
   if (op == "Floor")
     return Number{floorDiv(a.numerator, a.denominator), 1, a.isNonNegative()};
@@ -33,7 +41,9 @@ std::optional<Number> unary(std::string_view op, const Number &a, ElemKind resul
     return Number{floorDiv(a.numerator + (a.denominator - 1), a.denominator), 1, a.isNonNegative()};
   if (op == "Neg")
     return Number{0 - a.numerator, a.denominator};
-  if (op == "Cast" && isFloat(result))
+  if (op == "Cast" && result == ElemKind::Bool)
+    return isPositive(a.numerator * a.numerator);
+  if (op == "Cast" && isFloat(result) && result != ElemKind::Float16)
     return a;
   if (op == "Cast" && (result == ElemKind::Int32 || result == ElemKind::Int64))
     return truncated(a, a.denominator);
@@ -55,7 +65,9 @@ std::optional<Number> equal(const Number &a, const Number &b, const Dim &differe
   auto isNegative = [](const Number &n) { return (-1 - n.numerator).isNonNegative(); };
   if (difference.isConstant())
     return Number{difference == 0};
-  if ((a.isNonNegative() && isNegative(b)) || (b.isNonNegative() && isNegative(a)))
+  DimRange range = difference.bounds();
+  if ((a.isNonNegative() && isNegative(b)) || (b.isNonNegative() && isNegative(a)) ||
+      range.lowest > 0 || range.highest < 0)
     return Number{0};
   return std::nullopt;
 }
@@ -80,6 +92,10 @@ std::optional<Number> binary(std::string_view op, const Number &a, const Number 
     return Number{min(left, right), common, areNonNegative};
   if (op == "Max")
     return Number{max(left, right), common, a.isNonNegative() || b.isNonNegative()};
+  if (op == "Less" || op == "LessOrEqual")
+    return isPositive(right - left + (op == "LessOrEqual"));
+  if (op == "Greater" || op == "GreaterOrEqual")
+    return isPositive(left - right + (op == "GreaterOrEqual"));
   return op == "Equal" ? equal(a, b, left - right) : std::nullopt;
 }
 
