@@ -137,6 +137,38 @@ def test_loops(trips: str, stacks: bool, tmp_path: Path) -> None:
         check(model, samples, tmp_path)
 
 
+def test_a_loop_that_grows_is_unrolled(tmp_path: Path) -> None:
+    model = parse(
+        """(float[n,4] x) => (float[m,4] y, float[3,1,4] rows) {
+          y, rows = Loop(three, yes, x) <
+            body = g (int64 i, bool c, float[k,4] v) => (bool more, float[j,4] w, float[1,4] row) {
+              more = Identity(c)
+              start = Unsqueeze(i, axes)
+              end = Add(start, one)
+              row = Slice(table, start, end)
+              w = Concat<axis=0>(v, row)
+            }>
+        }""",
+        table=normal(5, 4),
+        three=np.int64(3),
+        one=np.int64(1),
+        axes=np.zeros(1, np.int64),
+        yes=np.bool_(True),
+    )
+    check(model, [{"x": normal(2, 4)}], tmp_path)
+
+
+def test_four_bit_ports_are_bytes_in_a_run(tmp_path: Path) -> None:
+    model = parse("(int4[4] x, float[4] f) => (float[4] y, uint4[4] z) {}")
+    for source, target, kind in (("x", "y", "FLOAT"), ("f", "z", "UINT4")):
+        to = getattr(onnx.TensorProto, kind)
+        model.graph.node.append(helper.make_node("Cast", [source], [target], to=to))
+    inputs = {"x": np.array([-8, -1, 0, 7], np.int8), "f": np.array([-1, 3.7, 15, 16], "f")}
+    expected = [inputs["x"].astype("f"), np.array([15, 3, 15, 0], np.uint8)]
+    assert_same(run_qc(model, inputs, tmp_path, "cpu"), expected)
+    assert "only constants" in fail("qc-run", tmp_path / "model.onnx", "--dump", "text")
+
+
 def test_local_functions(tmp_path: Path) -> None:
     header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
     model = parse(

@@ -23,7 +23,8 @@ struct LoadOptions {
   /// Tensors to use as the outputs. Nodes that they do not need are never looked at.
   std::vector<std::string> outputs;
   /// If set, asked for an input's value where an operator needs it at once, as Reshape needs its
-  /// shape. The input stays, but the graph serves only that value of it.
+  /// shape. The input stays, but the graph serves only that value of it. Inputs and outputs
+  /// of 4-bit integers are then served too, as bytes.
   std::function<std::optional<Tensor>(const std::string &input)> assumeInput;
   /// If set, told of each file beside the model that holds some of its tensors.
   std::function<void(const std::filesystem::path &)> onExternalFile;

@@ -101,18 +101,11 @@ Result<Tensor> tensorOfField(const Type &type, const Field &field) {
   return tensor;
 }
 
-Result<Type> typeOfTensor(const proto::TensorProto &stored) {
-  Shape shape(stored.dims().begin(), stored.dims().end());
-  if (stored.data_type() == int4DataType || stored.data_type() == uint4DataType)
-    return fourBitType(stored.data_type() == int4DataType ? ElemKind::Int8 : ElemKind::UInt8,
-                       shape);
-  return Type(QC_TRY(kindOfDataType(stored.data_type())), shape);
-}
-
 /// `rawData` stands in for the message's own.
 Result<Tensor> decodeTensor(const proto::TensorProto &stored, ExternalData &external,
                             const std::optional<FileContents> &rawData = {}) {
-  Type type = QC_TRY(typeOfTensor(stored));
+  Type type =
+      QC_TRY(typeOfDataType(stored.data_type(), Shape(stored.dims().begin(), stored.dims().end())));
   QC_TRY(type.verify());
   if (stored.has_segment())
     return unsupported("tensors in segments are not supported");
@@ -222,7 +215,7 @@ Result<Type> decodeType(const proto::ValueInfoProto &info) {
     else
       shape.push_back(Dim::symbol(dim.dim_param()));
   }
-  return Type(QC_TRY(kindOfDataType(tensor.elem_type())), std::move(shape));
+  return typeOfDataType(tensor.elem_type(), std::move(shape));
 }
 
 Port decodePort(const proto::ValueInfoProto &info) {

@@ -31,9 +31,7 @@ void appendData(const Tensor &tensor, std::string &data) {
 }
 
 void encodeTensorType(const Tensor &tensor, proto::TensorProto &stored) {
-  stored.set_data_type(!isFourBit(tensor.type()) ? dataTypeOf(tensor.kind())
-                       : isSigned(tensor.kind()) ? int4DataType
-                                                 : uint4DataType);
+  stored.set_data_type(dataTypeOf(tensor.type()));
   for (int64_t extent : tensor.extents())
     stored.add_dims(extent);
 }

@@ -16,6 +16,9 @@ constexpr auto dataTypes = std::to_array<std::string_view>(
      "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
      "uint2",          "int2"});
 
+constexpr int32_t uint4DataType = 21;
+constexpr int32_t int4DataType = 22;
+
 constexpr char unnamedMark = '?';
 constexpr std::string_view dimNamePrefix = "qc.dim_param.";
 
@@ -32,6 +35,19 @@ Result<ElemKind> kindOfDataType(int64_t dataType) {
 
 int32_t dataTypeOf(ElemKind kind) {
   return std::ranges::find(dataTypes, nameOf(kind)) - dataTypes.begin();
+}
+
+Result<Type> typeOfDataType(int64_t dataType, Shape shape) {
+  if (dataType == int4DataType || dataType == uint4DataType)
+    return fourBitType(dataType == int4DataType ? ElemKind::Int8 : ElemKind::UInt8,
+                       std::move(shape));
+  return Type(QC_TRY(kindOfDataType(dataType)), std::move(shape));
+}
+
+int32_t dataTypeOf(const Type &type) {
+  if (!isFourBit(type))
+    return dataTypeOf(type.kind());
+  return isSigned(type.kind()) ? int4DataType : uint4DataType;
 }
 
 Type fourBitType(ElemKind storage, Shape shape) {

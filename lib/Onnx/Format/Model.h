@@ -88,9 +88,9 @@ struct EncodedModel {
 Result<EncodedModel> encodeModel(const Model &model, int64_t largestFile,
                                  const std::string &dataName);
 
-/// The numbers of TensorProto.DataType that no kind stands for.
-inline constexpr int32_t uint4DataType = 21;
-inline constexpr int32_t int4DataType = 22;
+/// Unlike kindOfDataType(), this knows the 4-bit integers.
+Result<Type> typeOfDataType(int64_t dataType, Shape shape);
+int32_t dataTypeOf(const Type &type);
 /// How a tensor of 4-bit integers is held.
 Type fourBitType(ElemKind storage, Shape shape);
 bool isFourBit(const Type &type);

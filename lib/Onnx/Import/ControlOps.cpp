@@ -7,6 +7,8 @@ namespace {
 
 /// Exporters write the end of int32 or int64 for a loop that only its condition ends.
 constexpr int64_t endless = INT32_MAX;
+/// A loop is unrolled only while the graph stays below this many values.
+constexpr size_t maxUnrolledValues = 100'000;
 
 /// The graph of one body of `node`, with all that the node's bodies read from outside.
 class BodyImport {
@@ -137,22 +139,84 @@ Result<TripLimit> readTripLimit(NodeImport &node, Spelling &s, bool stacks) {
   return count.isConstant() && count.value() >= endless ? TripLimit() : TripLimit{{count}};
 }
 
-/// Gives the number of the round.
-Result<ValueId> addLoopInputs(BodyImport &inner, const Body &body, const Types &carried) {
-  Spelling &s = inner.spell();
-  auto defineScalar = [&](const Port &port, ValueId value) {
+/// The body's inputs: the number of the round, that it goes on, and what it carries.
+void defineInputs(Scope &scope, Spelling &s, const Body &body, ValueId round,
+                  const ValueIds &carried) {
+  ValueIds scalars = {round, s.constant(Tensor::scalar(true))};
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    const Port &port = body.inputs[i];
     bool isVector = port.type && port.type->rank() == 1;
-    inner.scope().define(port.name, isVector ? s.reshape(value, {1}) : value);
-  };
-  ValueId round = s.input("round", Type(ElemKind::Int64, {}));
-  for (size_t i = 0; i < carried.size(); ++i) {
-    const std::string &name = body.inputs[i + 2].name;
-    inner.scope().define(name, QC_TRY(inner.scope().graph().addInput(name, carried[i])));
+    scope.define(port.name, isVector ? s.reshape(scalars[i], {1}) : scalars[i]);
   }
-  defineScalar(body.inputs[0], round);
-  defineScalar(body.inputs[1], s.constant(Tensor::scalar(true)));
+  for (size_t i = 0; i < carried.size(); ++i)
+    scope.define(body.inputs[i + 2].name, carried[i]);
+}
+
+bool surelyHolds(ImportState &state, ValueId flag) {
+  return truthOf(state.evaluator.constant(flag)).value_or(false);
+}
+
+Result<ValueIds> addLoop(Scope &scope, NodeImport &node, const Body &body,
+                         const ValueIds &carried) {
+  Spelling s(node);
+  TripLimit limit = QC_TRY(readTripLimit(node, s, body.outputs.size() > carried.size() + 1));
+  BodyImport inner(scope, node);
+  Spelling &inside = inner.spell();
+  ValueId round = inside.input("round", Type(ElemKind::Int64, {}));
+  ValueIds inputs;
+  for (ValueId value : carried)
+    inputs.push_back(
+        QC_TRY(inner.scope().graph().addInput(body.inputs[inputs.size() + 2].name, s.type(value))));
+  defineInputs(inner.scope(), inside, body, round, inputs);
   QC_TRY(inner.captureAll());
-  return round;
+  ValueIds outputs = QC_TRY(addBody(inner.scope(), body, node));
+
+  // With no condition at the start, the body's does not count either.
+  bool startsSurely = !node.has(1) || surelyHolds(node.state(), node.input(1));
+  bool goesOnSurely = !node.has(1) || surelyHolds(inner.scope().state(), outputs[0]);
+  ValueId starts = startsSurely ? s.constant(Tensor::scalar(true)) : asScalar(s, node.input(1));
+  outputs[0] = goesOnSurely ? inside.constant(Tensor::scalar(true)) : asScalar(inside, outputs[0]);
+  if (limit.computed) {
+    starts = s("And", {starts, s("Less", {s.size(0), *limit.computed})});
+    ValueId next = inside("Add", {round, inside.size(1)});
+    ValueId count = QC_TRY(inner.captures().bringIn(*limit.computed));
+    outputs[0] = inside("And", {outputs[0], inside("Less", {next, count})});
+  }
+  QC_TRY(s.status());
+  NodeSpec spec{"Loop", {starts}, {{"carried", std::ssize(carried)}, {"trips", limit.trips}}};
+  if (!startsSurely || !goesOnSurely)
+    spec.attributes["count_name"] = node.state().names.fresh("?rounds of " + node.stem());
+  for (const ValueIds &more : {carried, inner.captures().operands()})
+    spec.operands.insert(spec.operands.end(), more.begin(), more.end());
+  spec.bodies = {QC_TRY(inner.finish(outputs))};
+  return addControl(node, std::move(spec), outputs.size() - 1);
+}
+
+/// For a loop whose shapes change from round to round, or follow from the round's number.
+Result<ValueIds> unroll(Scope &scope, NodeImport &node, const Body &body, ValueIds carried) {
+  Ints count = node.has(0) ? QC_TRY(node.integers(0)) : Ints{endless};
+  std::optional<bool> goesOn = node.has(1) ? truthOf(node.constant(1)) : true;
+  Spelling s(node);
+  std::vector<ValueIds> stacks(body.outputs.size() - 1 - carried.size());
+  for (int64_t round = 0; count.size() != 1 || (round < count[0] && goesOn != false); ++round) {
+    if (count.size() != 1 || !goesOn || node.graph().values().size() > maxUnrolledValues)
+      return unsupported("its rounds are not known, or are too many");
+    defineInputs(scope, s, body, s.constant(Tensor::scalar(round)), carried);
+    ValueIds outputs = QC_TRY(addBody(scope, body, node));
+    if (node.has(1))
+      goesOn = truthOf(node.state().assuming.constant(outputs[0]));
+    std::copy_n(outputs.begin() + 1, carried.size(), carried.begin());
+    for (size_t i = 0; i < stacks.size(); ++i) {
+      ValueId part = outputs[1 + carried.size() + i];
+      Shape shape = s.shape(part);
+      shape.insert(shape.begin(), 1);
+      stacks[i].push_back(s.reshape(part, shape));
+    }
+  }
+  for (const ValueIds &parts : stacks)
+    carried.push_back(s.concat(parts, 0));
+  QC_TRY(s.status());
+  return carried;
 }
 
 } // namespace
@@ -169,7 +233,8 @@ Result<ValueIds> importIf(Scope &scope, NodeImport &node) {
     // Branches that give different shapes can be served once it is known which is taken.
     Result<Tensor> needed = node.constant(0);
     holds = truthOf(needed);
-    if (!holds && !needed && outputs.error().kind == ErrorKind::Unsupported)
+    bool isOwnFault = outputs.error().message.starts_with(describe(node.operation()));
+    if (!needed && isOwnFault && outputs.error().kind == ErrorKind::Unsupported)
       return unsupported(outputs.error().message, ", so ", needed.error().message);
     if (!holds)
       return outputs;
@@ -179,44 +244,20 @@ Result<ValueIds> importIf(Scope &scope, NodeImport &node) {
 
 Result<ValueIds> importLoop(Scope &scope, NodeImport &node) {
   Subgraph body = QC_TRY(node.require<Subgraph>("body"));
-  size_t carried = std::max<size_t>(node.operation().inputs.size(), 2) - 2;
-  if (body->inputs.size() != carried + 2 || body->outputs.size() < carried + 1)
-    return invalidInput("its body does not take and give the ", carried, " values that it carries");
-  Spelling s(node);
-  TripLimit limit = QC_TRY(readTripLimit(node, s, body->outputs.size() > carried + 1));
-  bool startsSurely =
-      !node.has(1) || truthOf(node.state().evaluator.constant(node.input(1))) == true;
-  NodeSpec spec{"Loop",
-                {startsSurely ? s.constant(Tensor::scalar(true)) : asScalar(s, node.input(1))},
-                {{"carried", static_cast<int64_t>(carried)}, {"trips", limit.trips}}};
-  Types types;
-  for (size_t position = 2; position < carried + 2; ++position) {
+  ValueIds carried;
+  for (size_t position = 2; position < node.operation().inputs.size(); ++position) {
     if (!node.has(position))
       return invalidInput("input ", position, " is missing");
-    spec.operands.push_back(node.input(position));
-    types.push_back(node.type(position));
+    carried.push_back(node.input(position));
   }
-  QC_TRY(s.status());
-
-  BodyImport inner(scope, node);
-  Spelling &inside = inner.spell();
-  ValueId round = QC_TRY(addLoopInputs(inner, *body, types));
-  ValueIds outputs = QC_TRY(addBody(inner.scope(), *body, node));
-  bool goesOnSurely =
-      !node.has(1) || truthOf(inner.scope().state().evaluator.constant(outputs[0])) == true;
-  outputs[0] = goesOnSurely ? inside.constant(Tensor::scalar(true)) : asScalar(inside, outputs[0]);
-  if (limit.computed) {
-    spec.operands[0] = s("And", {spec.operands[0], s("Less", {s.size(0), *limit.computed})});
-    ValueId next = inside("Add", {round, inside.size(1)});
-    ValueId count = QC_TRY(inner.captures().bringIn(*limit.computed));
-    outputs[0] = inside("And", {outputs[0], inside("Less", {next, count})});
-  }
-  if (!startsSurely || !goesOnSurely)
-    spec.attributes["count_name"] = node.state().names.fresh("?rounds of " + node.stem());
-  QC_TRY(s.status());
-  std::ranges::copy(inner.captures().operands(), std::back_inserter(spec.operands));
-  spec.bodies = {QC_TRY(inner.finish(outputs))};
-  return addControl(node, std::move(spec), outputs.size() - 1);
+  if (body->inputs.size() != carried.size() + 2 || body->outputs.size() < carried.size() + 1)
+    return invalidInput("its body does not take and give the ", carried.size(),
+                        " values that it carries");
+  Result<ValueIds> outputs = addLoop(scope, node, *body, carried);
+  if (outputs || outputs.error().kind != ErrorKind::Unsupported)
+    return outputs;
+  Result<ValueIds> unrolled = unroll(scope, node, *body, carried);
+  return unrolled ? unrolled : outputs;
 }
 
 } // namespace qc::onnx

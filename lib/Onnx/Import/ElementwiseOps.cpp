@@ -1,5 +1,5 @@
 // Element-wise ONNX ops that differ from the op table's, and reductions.
-#include "Import/NodeImport.h"
+#include "Import/QuantizationOps.h"
 
 #include <cmath>
 
@@ -69,8 +69,8 @@ Result<NodeSpec> clip(NodeImport &node) {
 Result<NodeSpec> cast(NodeImport &node) {
   node.ignore({"saturate", "round_mode"}); // They concern float8 only.
   if (node.op() == "CastLike")
-    return castSpec(node.input(0), node.type(1).kind());
-  return castSpec(node.input(0), QC_TRY(kindOfDataType(QC_TRY(node.require<int64_t>("to")))));
+    return castTo(node, dataTypeOf(node.type(1)));
+  return castTo(node, QC_TRY(node.require<int64_t>("to")));
 }
 
 Result<NodeSpec> dropout(NodeImport &node) {
@@ -124,8 +124,8 @@ Result<NodeSpec> importSameOp(NodeImport &node) {
 
 ImportRules elementwiseRules() {
   return {
-      {"Cast", 1, cast},
-      {"CastLike", 2, cast},
+      {"Cast", 1, cast, true},
+      {"CastLike", 2, cast, true},
       {"Clip", 1, clip},
       {"Dropout", 1, dropout},
       {"Identity", 1, identity, true},

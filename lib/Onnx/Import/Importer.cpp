@@ -29,11 +29,15 @@ void noteDimNames(Graph &graph, const Port &output, const Shape &shape) {
   }
 }
 
-Status addOutput(Scope &scope, const Port &output) {
+Status addOutput(Scope &scope, const Port &output, const LoadOptions &options) {
   if (!output.type)
     return output.type.error().within(concat("output ", quote(output.name)));
+  if (isFourBit(*output.type) && !options.assumeInput)
+    return unsupported("output ", quote(output.name), ": only constants can be 4-bit integers");
   Graph &graph = scope.graph();
   ValueId value = QC_TRY(scope.valueOf(output.name));
+  if (isFourBit(graph.type(value)))
+    value = QC_TRY(scope.operandOf(output.name));
   if (output.type->kind() == ElemKind::Float16 && graph.type(value).kind() == ElemKind::Float32) {
     NodeSpec spec = castSpec(value, ElemKind::Float16);
     spec.resultNames = {scope.shared().names.fresh(output.name + "_float16")};
@@ -55,9 +59,12 @@ Result<Graph> importModel(Model model, const LoadOptions &options) {
   graph.metadata = model.metadata;
   for (const Port &input : model.inputs)
     QC_TRY(scope.addInput(input));
+  for (const Port &input : model.inputs)
+    if (isFourBit(*input.type))
+      QC_TRY(scope.assumeFourBits(input));
   QC_TRY(scope.addOperations(operations));
   for (const Port &output : model.outputs)
-    QC_TRY(addOutput(scope, output));
+    QC_TRY(addOutput(scope, output, options));
   QC_TRY(graph.verify());
   return std::move(graph);
 }

@@ -78,9 +78,10 @@ Result<Port *> findInput(Model &model, const std::string &name) {
 Result<Tensor> filled(const Type &type, const Tensor &given) {
   QC_TRY(type.verify());
   std::vector<long double> values = given.toVector<long double>();
+  Quantization range{.storage = type.kind(), .isFourBit = isFourBit(type)};
   for (long double value : values)
-    if (!isFloat(type.kind()) && (value != std::trunc(value) || value < lowestOf(type.kind()) ||
-                                  value > highestOf(type.kind())))
+    if (!isFloat(type.kind()) &&
+        (value != std::trunc(value) || value < range.lowestCode() || value > range.highestCode()))
       return invalidInput("the value ", value, " does not fit ", type.kind());
   Tensor tensor(type);
   visitKind(type.kind(), [&]<typename T>(T) {

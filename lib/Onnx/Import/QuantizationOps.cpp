@@ -51,17 +51,12 @@ Status requireFloat(NodeImport &node, const std::string &attribute) {
 }
 
 Result<Type> typeOfCodes(NodeImport &node) {
-  int64_t dataType = node.integer("output_dtype", 0);
-  if (dataType == int4DataType || dataType == uint4DataType)
-    return fourBitType(dataType == int4DataType ? Int8 : UInt8, node.shape(0));
-  if (dataType == 0 && node.has(2) && isFourBit(node.type(2)))
-    return fourBitType(node.type(2).kind(), node.shape(0));
-  ElemKind storage = dataType != 0 ? QC_TRY(kindOfDataType(dataType))
-                     : node.has(2) ? node.type(2).kind()
-                                   : UInt8;
-  if (!isInteger(storage) || sizeOf(storage) > 4)
-    return invalidInput("it cannot give ", storage);
-  return Type(storage, node.shape(0));
+  int64_t ofZeroPoint = node.has(2) ? dataTypeOf(node.type(2)) : dataTypeOf(UInt8);
+  int64_t named = node.integer("output_dtype", 0);
+  Type type = QC_TRY(typeOfDataType(named != 0 ? named : ofZeroPoint, node.shape(0)));
+  if (!isInteger(type.kind()) || sizeOf(type.kind()) > 4)
+    return invalidInput("it cannot give ", type.kind());
+  return type;
 }
 
 Result<NodeSpec> quantizeLinear(NodeImport &node) {
@@ -168,6 +163,18 @@ Result<ValueId> plainCodes(NodeImport &node, ValueId quantized) {
   ValueId codes = s.cast(s("Add", {s("Round", {steps}), s.constant(offsets)}), type.kind());
   QC_TRY(s.status());
   return codes;
+}
+
+Result<NodeSpec> castTo(NodeImport &node, int64_t dataType) {
+  Type type = QC_TRY(typeOfDataType(dataType, {}));
+  ValueId x = QC_TRY(plainCodes(node, node.input(0)));
+  if (!isFourBit(type))
+    return castSpec(x, type.kind());
+  // A byte holds what is left of the number in its low four bits.
+  Spelling s(node);
+  ValueId lowest = s.size(type.quantization().lowestCode());
+  ValueId wrapped = s("Mod", {s("Sub", {s.cast(x, Int64), lowest}), s.size(16)});
+  return s.finish({s.cast(s("Add", {wrapped, lowest}), type.kind())});
 }
 
 ImportRules quantizationRules() {

@@ -13,4 +13,7 @@ Result<Quantization> readQuantization(AttributeReader &attributes, const Type &c
 /// The codes of a quantized value as plain integers, for an op that reads them as such.
 Result<ValueId> plainCodes(NodeImport &node, ValueId quantized);
 
+/// Casts the first input, which may be quantized, to a number of TensorProto.DataType.
+Result<NodeSpec> castTo(NodeImport &node, int64_t dataType);
+
 } // namespace qc::onnx

@@ -62,8 +62,22 @@ Status Scope::addInput(const Port &input) {
     return input.type.error().within(place);
   if (!input.hasShape)
     return unsupported(place, ": its rank is unknown; give it a shape");
+  Type type = isFourBit(*input.type) ? Type(input.type->kind(), input.type->shape())
+                                     : withQuantization(input.name, *input.type, false);
+  define(input.name, QC_TRY(graph().addInput(input.name, type)));
+  return {};
+}
+
+Status Scope::assumeFourBits(const Port &input) {
+  Result<Tensor> bytes = state_.assuming.constant(QC_TRY(valueOf(input.name)));
+  if (!bytes)
+    return unsupported("input ", quote(input.name), ": only constants can be 4-bit integers");
+  const Quantization &grid = input.type->quantization();
+  for (int64_t value : bytes->toVector<int64_t>())
+    if (value < grid.lowestCode() || value > grid.highestCode())
+      return invalidInput("input ", quote(input.name), ": ", value, " does not fit 4 bits");
   define(input.name,
-         QC_TRY(graph().addInput(input.name, withQuantization(input.name, *input.type, false))));
+         graph().addConstant(shared_.names.fresh(input.name), bytes->withType(*input.type)));
   return {};
 }
 
@@ -94,10 +108,10 @@ Status Scope::addOperation(const Operation &operation) {
                                                       : outputs.error().within(place);
 
   for (size_t position = 0; position < operation.outputs.size(); ++position)
-    values_.emplace(operation.outputs[position],
-                    position < outputs->size()
-                        ? Result<ValueId>((*outputs)[position])
-                        : unsupported("output ", position, " of ", place, " is not supported"));
+    values_.insert_or_assign(operation.outputs[position],
+                             position < outputs->size() ? Result<ValueId>((*outputs)[position])
+                                                        : unsupported("output ", position, " of ",
+                                                                      place, " is not supported"));
   return {};
 }
 

@@ -28,8 +28,11 @@ public:
   /// The nodes that the body's outputs need, in order, once it is sure that all are known ops.
   Result<Operations> plan(const Body &body, const Texts &outerTensors = {});
   Status addInput(const Port &input);
+  /// An input of 4-bit integers is one of bytes. This makes its assumed value a constant.
+  Status assumeFourBits(const Port &input);
   Status addOperations(const Operations &operations);
-  void define(const std::string &name, ValueId value) { values_.emplace(name, value); }
+  /// A loop that is unrolled defines its names again in each round.
+  void define(const std::string &name, ValueId value) { values_.insert_or_assign(name, value); }
 
   /// An initializer enters the graph when it is first read.
   Result<ValueId> valueOf(const std::string &name);
