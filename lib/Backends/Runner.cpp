@@ -53,20 +53,22 @@ Result<Tensor> firstState(const Value &input, const StateLink &link, const DimBi
 Result<std::vector<Tensor>> execute(Executable &executable, const Types &outputTypes,
                                     std::span<const Tensor> inputs, DimBindings sizes,
                                     const Observer &observer) {
+  auto roomFor = [&](const Type &type) {
+    return type.withShape(shapeOf(capacityOf(bindShape(type.shape(), sizes))));
+  };
   std::vector<const void *> inputData;
   for (const Tensor &input : inputs)
     inputData.push_back(input.bytes().data());
   std::vector<Tensor> outputs;
   std::vector<void *> outputData;
   for (const Type &type : outputTypes) {
-    Type room = type.withShape(shapeOf(capacityOf(bindShape(type.shape(), sizes))));
+    Type room = roomFor(type);
     QC_TRY(room.verify());
     outputData.push_back(outputs.emplace_back(room).mutableBytes().data());
   }
   QC_TRY(executable.run(inputData, outputData, sizes, observer));
   for (size_t i = 0; i < outputs.size(); ++i)
-    outputs[i] =
-        outputs[i].withType(outputTypes[i].withShape(bindShape(outputTypes[i].shape(), sizes)));
+    outputs[i] = outputs[i].withType(roomFor(outputTypes[i]));
   return outputs;
 }
 

@@ -87,6 +87,9 @@ public:
     for (size_t position = 0; position < kernels_.size(); ++position)
       if (canInline(position))
         inlineIntoReader(position);
+    for (size_t position = 0; position < kernels_.size(); ++position)
+      if (std::holds_alternative<Contraction>(kernels_[position].form))
+        readWeightsInPlace(position);
     for (size_t position = kernels_.size(); position-- > 0;)
       edit(position, [&](Kernel &kernel) { dropUnreadStores(kernel); });
     std::erase_if(kernels_, isRemoved);
@@ -224,6 +227,27 @@ private:
       });
     });
     edit(position, [](Kernel &kernel) { kernel.stores.clear(); });
+  }
+
+  /// A transposed cache is the same elements under another index, so it needs no copy.
+  void readWeightsInPlace(size_t position) {
+    const Contraction::Operand &weights = std::get<Contraction>(kernels_[position].form).weights;
+    if (!hasOneWriter(weights.buffer))
+      return;
+    size_t writer = *writers_[indexOf(weights.buffer)].begin();
+    const Kernel &map = kernels_[writer];
+    if (!isMap(map) || map.stores.size() != 1 || blocks_[writer] != blocks_[position])
+      return;
+    Expr source = map.stores[0].value;
+    std::optional<Exprs> axes = invertStore(map, weights.index);
+    auto isPlain = [](const Expr &at) { return at.op() == ExprOp::Axis || at.isConstant(); };
+    if (!axes || source.op() != ExprOp::Load || !std::ranges::all_of(source.operands(), isPlain) ||
+        program_.buffer(source.buffer()).role != BufferRole::Cache ||
+        elementCount(program_.buffer(source.buffer()).shape) != elementCount(map.extents))
+      return;
+    Contraction::Operand direct{source.buffer(), substituteAxes(source.operands(), *axes),
+                                weights.offset};
+    edit(position, [&](Kernel &kernel) { std::get<Contraction>(kernel.form).weights = direct; });
   }
 
   Program &program_;

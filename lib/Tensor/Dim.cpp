@@ -55,7 +55,7 @@ DimRange quotientBounds(DimRange a, DimRange b) {
   if (b.lowest == 0)
     return {std::min<int64_t>(a.lowest, 0), std::max<int64_t>(a.highest, 0)};
   return overCorners(a, b, [](int64_t x, int64_t y) {
-    return std::abs(x) == DimRange::unbounded ? x : floorQuotient(x, y);
+    return x == DimRange::unbounded || x <= -DimRange::unbounded ? x : floorQuotient(x, y);
   });
 }
 
@@ -94,9 +94,9 @@ Dim Dim::symbol(std::string name, DimRange range) {
 }
 
 Dim Dim::opaque(Parts parts) {
- bool commutes = parts.form == Form::Min || parts.form == Form::Max;
- if (commutes && keyOf(parts.rhs.parts()) < keyOf(parts.lhs.parts()))
- std::swap(parts.lhs, parts.rhs);
+  bool commutes = parts.form == Form::Min || parts.form == Form::Max;
+  if (commutes && keyOf(parts.rhs.parts()) < keyOf(parts.lhs.parts()))
+    std::swap(parts.lhs, parts.rhs);
   std::string key = keyOf(parts);
   return fromTerms({{1, {{std::move(key), std::move(parts)}}}});
 }
@@ -190,7 +190,8 @@ DimRange Dim::bounds() const {
   DimRange b = split.rhs.bounds();
   switch (split.form) {
   case Form::Add:
-    return {-upperSum(-a.lowest, -b.lowest), upperSum(a.highest, b.highest)};
+    return {-upperSum(saturatingMul(a.lowest, -1), saturatingMul(b.lowest, -1)),
+            upperSum(a.highest, b.highest)};
   case Form::Mul:
     return overCorners(a, b, saturatingMul);
   case Form::FloorDiv:

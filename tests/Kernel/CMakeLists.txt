@@ -1,0 +1,1 @@
+qc_test(Kernel SOURCES PassesTest.cpp)

@@ -1,0 +1,85 @@
+// What the passes save. That they keep results is checked in tests/Backends.
+#include "qc/Kernel/Passes.h"
+#include "Testing.h"
+#include "qc/Graph/Lowering.h"
+#include "qc/Kernel/QuantizedMath.h"
+
+namespace qc::test {
+namespace {
+
+using enum ElemKind;
+
+const Quantization grid = Quantization::perTensor(UInt8, 0.1F, 0);
+
+Program scheduled(Builder &b, const std::vector<StatePair> &states = {}) {
+  Program program = must(lower(must(b.finish()), {.states = states}));
+  fuse(program);
+  assignLayouts(program);
+  return program;
+}
+
+ValueId convolve(Builder &b, ValueId x) {
+  Tensor weights =
+      Random(1).integers(Type(Quantization::perTensor(Int8, 0.01F, 0), {16, 16, 3, 3}));
+  return b.conv(x, b.constant(weights), {}, {.pads = {1, 1, 1, 1}});
+}
+
+TEST(Fusion, AResidualBlockIsItsTwoConvolutions) {
+  Builder b;
+  ValueId x = b.quantize(b.input("x", {1, 16, 8, 8}), grid);
+  ValueId inner = b.quantize(b.relu(convolve(b, x)), grid);
+  b.output("y", b.quantize(b.relu(b.add(convolve(b, inner), x)), grid));
+  Program program = scheduled(b);
+  ASSERT_EQ(program.kernels.size(), 3) << program;
+  for (const Kernel &kernel : program.kernels)
+    EXPECT_EQ(kernel.stores.size(), 1) << program;
+  // Channels are last, with a border of one all round.
+  EXPECT_EQ(program.buffer(program.kernels[1].stores[0].buffer).layout.strides,
+            (Shape{1600, 1, 160, 16}));
+}
+
+TEST(MemoryPlan, AChainNeedsRoomForTwoTensors) {
+  Builder b;
+  ValueId x = b.quantize(b.input("x", {1, 16, 62, 62}), grid);
+  for (int layer = 0; layer < 10; ++layer)
+    x = b.quantize(convolve(b, x), grid);
+  b.output("y", x);
+  EXPECT_LE(must(planMemory(scheduled(b))).size, 2 * 16 * 64 * 64 + 2 * MemoryPlan::slack);
+}
+
+TEST(Fusion, ACacheIsNeitherCopiedNorKeptInFloat) {
+  Builder b;
+  Dim seen = Dim::symbol("seen", {0, 99});
+  ValueId x = b.quantize(b.input("x", {4, 1, 32}), grid);
+  ValueId past = b.quantize(b.input("past", {4, seen, 32}), grid);
+  ValueId keys = b.quantized(grid).concat({past, x}, 1);
+  ValueId columns = b.quantized(grid).transpose(keys, {0, 2, 1});
+  b.output("scores", b.matMul(x, columns));
+  b.output("present", b.dequantize(keys));
+  Program program = scheduled(b, {{"present", "past"}});
+  for (const Kernel &kernel : program.kernels) {
+    if (const auto *product = std::get_if<Contraction>(&kernel.form)) {
+      const Buffer &cache = program.buffer(product->weights.buffer);
+      EXPECT_EQ(cache.role, BufferRole::Cache);
+      EXPECT_EQ(cache.kind, UInt8);
+    } else {
+      EXPECT_TRUE(isStatic(kernel.extents)) << program;
+    }
+  }
+}
+
+TEST(Expressions, KnownRangesRemoveChecks) {
+  auto count = [](const Range &range, ExprOp op) {
+    Expr code = roundToCode(Expr::accumulator(Float32, range), Expr::number(Int32, 3), UInt8);
+    int found = 0;
+    forEachNode({&code, 1}, [&](const Expr &node) { found += node.op() == op; });
+    return found;
+  };
+  EXPECT_EQ(count(Range::full(Float32), ExprOp::Select), 1);
+  EXPECT_EQ(count({-1e4, 1e4}, ExprOp::Select), 0);
+  EXPECT_EQ(count({-1e4, 1e4}, ExprOp::Min), 1);
+  EXPECT_EQ(count({0, 100}, ExprOp::Min), 0);
+}
+
+} // namespace
+} // namespace qc::test
