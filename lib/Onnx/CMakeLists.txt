@@ -10,6 +10,8 @@ qc_library(Onnx
           Import/ControlOps.cpp Import/Flatten.cpp Import/ImportState.cpp Import/IntegerOps.cpp
           Import/QLinearOps.cpp Import/RecurrentOps.cpp Import/Scope.cpp Import/Spelling.cpp
           Import/TransformerOps.cpp
+          Import/EinsumOps.cpp Import/IndexingOps.cpp Import/ReductionOps.cpp Import/ResizeOps.cpp
+          Export/IndexingOps.cpp
           Export/Exporter.cpp Export/ModelWriter.cpp Export/Ops.cpp Export/SpellOut.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Transforms onnx_proto)

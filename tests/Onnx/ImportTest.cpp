@@ -83,7 +83,7 @@ TEST(Import, RefusesWithOneLineThatNamesTheCause) {
                                  "attribute { name: 'ceil_mode' type: INT i: 1 }"
                                  "attribute { name: 'auto_pad' type: STRING s: 'VALID' }")),
        "disagree on the size"},
-      {model(image + node("MaxPool", "'x'", "'z', 'y'", pool)), "output 1 of MaxPool 'z'"},
+      {model(image + node("AveragePool", "'x'", "'z', 'y'", pool)), "output 1 of AveragePool 'z'"},
       {model(x + port("s", {"2"}, 7) + node("Reshape", "'x', 's'", "'y'")),
        "depends on the model's input 's'"},
       {model(port("x", {"n", "1"}) + node("Squeeze", "'x'", "'y'")), "free dimensions"},

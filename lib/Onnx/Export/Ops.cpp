@@ -1,66 +1,12 @@
 #include "Export/Ops.h"
 
+#include "Export/NodeExport.h"
+
 #include <array>
 #include <cmath>
-#include <limits>
 
 namespace qc::onnx {
 namespace {
-
-/// A node, and the ONNX node that is being made of it.
-struct NodeExport {
-  ModelWriter &writer;
-  const Graph &graph;
-  const Node &node;
-  Operation out;
-
-  const Attributes &attributes() const { return node.attributes; }
-  const Type &operand(int position) const { return graph.type(node.operands[position]); }
-  const Type &result() const { return graph.type(node.result()); }
-
-  /// An empty list means the default on both sides, and is left out.
-  void copyAttribute(const std::string &name) {
-    std::visit(
-        [&]<typename T>(const T &value) {
-          if constexpr (std::is_arithmetic_v<T>)
-            out.attributes[name] = value;
-          else if constexpr (!std::is_same_v<T, Shape>)
-            if (!value.empty())
-              out.attributes[name] = value;
-        },
-        attributes().at(name));
-  }
-  void copyAttributes() {
-    for (const auto &[name, value] : attributes())
-      copyAttribute(name);
-  }
-
-  std::string nameFor(std::string_view role) const {
-    return concat(graph.value(node.result()).name, "_", role);
-  }
-  void addInput(std::string_view role, const Tensor &tensor) {
-    out.inputs.push_back(writer.addConstant(nameFor(role), tensor));
-  }
-  void addInput(std::string_view role, const Shape &sizes) {
-    out.inputs.push_back(writer.addSizes(nameFor(role), sizes));
-  }
-  /// A scalar of the result's real type. Integers saturate.
-  void addScalar(std::string_view role, float value) {
-    addInput(role, visitKind(result().real().kind(), [&]<typename T>(T) {
-               using Limits = std::numeric_limits<T>;
-               if (Limits::is_integer && !(value > static_cast<float>(Limits::lowest()) &&
-                                           value < static_cast<float>(Limits::max())))
-                 return Tensor::scalar(value > 0 ? Limits::max() : Limits::lowest());
-               return Tensor::scalar(static_cast<T>(value));
-             }));
-  }
-  void skipInput() { out.inputs.emplace_back(); }
-};
-
-Status sameAttributes(NodeExport &e) {
-  e.copyAttributes();
-  return {};
-}
 
 Status windowed(NodeExport &e) {
   e.copyAttributes();
@@ -106,6 +52,16 @@ Status pool(NodeExport &e) {
     e.out.attributes.erase("ceil_mode");
   else if (e.attributes().integer("ceil_mode") && mayDropWindow(e))
     e.writer.needOpset(22);
+  return {};
+}
+
+Status maxPoolIndices(NodeExport &e) {
+  QC_TRY(pool(e));
+  Names &names = e.writer.names();
+  e.out.op = "MaxPool";
+  e.out.outputs = {names.fresh(e.nameFor("values")), names.fresh(e.nameFor("indices"))};
+  Operation last{"Identity", {e.out.outputs[1]}};
+  e.writer.add(std::exchange(e.out, last));
   return {};
 }
 
@@ -246,6 +202,27 @@ Status pad(NodeExport &e) {
   return {};
 }
 
+void resizeFilter(NodeExport &e) {
+  for (const char *name : {"mode", "cubic_coeff_a", "exclude_outside"})
+    e.copyAttribute(name);
+  if (e.attributes().integer("antialias")) {
+    e.writer.needOpset(18);
+    e.copyAttribute("antialias");
+  }
+}
+
+Shape resizeSizes(NodeExport &e) {
+  if (e.attributes().text("keep_aspect_ratio_policy") == "stretch")
+    return e.attributes().shape("sizes");
+  e.writer.needOpset(18);
+  e.copyAttribute("keep_aspect_ratio_policy");
+  e.copyAttribute("axes");
+  Shape sizes;
+  for (int64_t axis : e.attributes().integers("axes"))
+    sizes.push_back(e.attributes().shape("sizes")[axis]);
+  return sizes;
+}
+
 Status resize(NodeExport &e) {
   bool isNearest = e.node.is("ResizeNearest");
   std::string coordinates = e.attributes().text("coordinate_transformation_mode");
@@ -253,6 +230,8 @@ Status resize(NodeExport &e) {
   e.out.attributes["mode"] = isNearest ? "nearest" : "linear";
   if (isNearest)
     e.copyAttribute("nearest_mode");
+  if (e.node.is("ResizeFiltered"))
+    resizeFilter(e);
   if (coordinates == "tf_half_pixel_for_nn") {
     if (!isNearest || e.attributes().text("nearest_mode") != "floor")
       return unsupported(
@@ -265,20 +244,26 @@ Status resize(NodeExport &e) {
     e.writer.needOpset(19);
   e.out.attributes["coordinate_transformation_mode"] = coordinates;
 
-  e.skipInput();
+  if (coordinates != "tf_crop_and_resize") {
+    e.skipInput();
+  } else if (e.attributes().text("keep_aspect_ratio_policy") != "stretch") {
+    return unsupported("a crop that keeps the aspect ratio cannot be written");
+  } else {
+    const Floats &roi = e.attributes().reals("roi");
+    e.addInput("roi", Tensor::of({std::ssize(roi)}, roi));
+    e.copyAttribute("extrapolation_value");
+  }
   if (const Floats &scales = e.attributes().reals("scales"); !scales.empty()) {
     e.addInput("scales", Tensor::of({std::ssize(scales)}, scales));
   } else {
     e.skipInput();
-    e.addInput("sizes", e.attributes().shape("sizes"));
+    e.addInput("sizes", resizeSizes(e));
   }
   return {};
 }
 
-using ExportRule = Status (*)(NodeExport &);
-
 ExportRule findRule(std::string_view op) {
-  static const std::map<std::string_view, ExportRule> rules = {
+  static const ExportRules rules = {
       {"AveragePool", pool},
       {"BatchNormalization", sameAttributes},
       {"Cast", cast},
@@ -294,6 +279,7 @@ ExportRule findRule(std::string_view op) {
       {"LogSoftmax", sameAttributes},
       {"MatMulInteger", integerProduct},
       {"MaxPool", pool},
+      {"MaxPoolIndices", maxPoolIndices},
       {"Pad", pad},
       {"RMSNormalization", normalization},
       {"ReduceMax", reduce},
@@ -302,6 +288,7 @@ ExportRule findRule(std::string_view op) {
       {"ReduceProd", reduce},
       {"ReduceSum", reduce},
       {"Reshape", reshape},
+      {"ResizeFiltered", resize},
       {"ResizeLinear", resize},
       {"ResizeNearest", resize},
       {"Sizes", sizes},
@@ -310,8 +297,9 @@ ExportRule findRule(std::string_view op) {
       {"Tile", tile},
       {"Transpose", sameAttributes},
   };
-  auto rule = rules.find(op);
-  return rule == rules.end() ? nullptr : rule->second;
+  static const ExportRules indexing = indexingExportRules();
+  const ExportRules &table = rules.contains(op) ? rules : indexing;
+  return table.contains(op) ? table.at(op) : nullptr;
 }
 
 } // namespace

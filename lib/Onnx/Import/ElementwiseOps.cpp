@@ -1,4 +1,5 @@
-// Element-wise ONNX ops that differ from the op table's, and reductions.
+// Element-wise ONNX ops that differ from the op table's.
+#include "Import/Kinds.h"
 #include "Import/QuantizationOps.h"
 
 #include <cmath>
@@ -21,16 +22,34 @@ Result<NodeSpec> extreme(NodeImport &node) { return chain(node, node.op()); }
 Result<NodeSpec> sum(NodeImport &node) { return chain(node, "Add"); }
 
 Result<NodeSpec> mean(NodeImport &node) {
-  auto count = static_cast<float>(QC_TRY(node.inputs()).size());
-  return NodeSpec{"Div",
-                  {QC_TRY(node.add(QC_TRY(sum(node)))), node.addConstant(Tensor::scalar(count))}};
+  Spelling s(node);
+  ValueId total = s.add(QC_TRY(sum(node)));
+  return s.finish({s("Div", {total, numberLike(s, total, QC_TRY(node.inputs()).size())})});
 }
 
 Result<NodeSpec> pow(NodeImport &node) {
-  ValueId exponent = node.input(1);
-  if (node.type(1).kind() != node.type(0).kind())
-    exponent = QC_TRY(node.add(castSpec(exponent, node.type(0).kind())));
-  return NodeSpec{"Pow", {node.input(0), exponent}};
+  Spelling s(node);
+  ElemKind kind = node.type(0).kind();
+  if (isFloat(kind) || !isFloat(node.type(1).kind()))
+    return s.finish({s("Pow", {node.input(0), s.cast(node.input(1), kind)})});
+  // A power that is whole may come out just below, and would then be truncated to one less.
+  ValueId power = s("Pow", {widened(s, node.input(0)), s.cast(node.input(1), ElemKind::Float64)});
+  ValueId whole = s("Round", {power});
+  ValueId isWhole = s("LessOrEqual", {s("Abs", {s("Sub", {power, whole})}),
+                                      s("Abs", {s("Mul", {power, numberLike(s, power, 1e-14)})})});
+  return s.finish({s.cast(s("Where", {isWhole, whole, power}), kind)});
+}
+
+Result<NodeSpec> isInf(NodeImport &node) {
+  bool findsNegative = node.integer("detect_negative", 1) != 0;
+  bool findsPositive = node.integer("detect_positive", 1) != 0;
+  ValueId x = node.input(0);
+  if (!isFloat(node.type(0).kind()))
+    return invalidInput("its input is ", node.type(0), ", not floats");
+  Spelling s(node);
+  double wanted = findsPositive ? INFINITY : findsNegative ? -INFINITY : NAN;
+  return s.finish(
+      {s("Equal", {findsNegative && findsPositive ? s("Abs", {x}) : x, numberLike(s, x, wanted)})});
 }
 
 /// For integers, and for bounds that are computed.
@@ -54,7 +73,7 @@ Result<NodeSpec> clip(NodeImport &node) {
   for (size_t position = 1; position <= 2 && node.opset() >= 11; ++position) {
     if (!node.has(position))
       continue;
-    Result<Tensor> bound = node.constant(position);
+    std::optional<Tensor> bound = node.known(position);
     if (!bound)
       return clipWithTensors(node);
     if (bound->size() != 1)
@@ -76,9 +95,15 @@ Result<NodeSpec> cast(NodeImport &node) {
 Result<NodeSpec> dropout(NodeImport &node) {
   node.ignore({"ratio", "seed"});
   node.ignoreInput(1);
-  if (node.has(2) && QC_TRY(node.constant(2)).toVector<double>() != std::vector<double>{0})
+  auto isZero = [&](size_t position) -> Result<bool> {
+    return QC_TRY(node.constant(position)).toVector<double>() == std::vector<double>{0};
+  };
+  if (node.has(2) && !QC_TRY(isZero(2)) && !(node.has(1) && QC_TRY(isZero(1))))
     return unsupported("training mode is not supported");
-  return NodeSpec{"Identity", {node.input(0)}};
+  Spelling s(node);
+  ValueId kept =
+      node.opset() < 10 ? numberLike(s, node.input(0), 1) : s.constant(Tensor::scalar(true));
+  return s.finish({s("Identity", {node.input(0)}), s.expand(kept, node.shape(0))});
 }
 
 Result<NodeSpec> identity(NodeImport &node) {
@@ -86,34 +111,6 @@ Result<NodeSpec> identity(NodeImport &node) {
   if (node.type(0).isQuantized())
     spec.quantization = node.type(0).quantization();
   return spec;
-}
-
-/// Reduces `x`, which has the shape of input 0, over the node's axes.
-Result<NodeSpec> reduceWith(NodeImport &node, const std::string &op, ValueId x) {
-  int rank = node.type(0).rank();
-  int since = node.op() == "ReduceSum" ? 13 : 18;
-  Ints axes = QC_TRY(resolveAxes(QC_TRY(node.list("axes", since, 1)), rank));
-  int64_t keepsDims = node.integer("keepdims", 1) != 0;
-  if (!node.integer("noop_with_empty_axes", 0) && axes.empty())
-    axes = axisRange(0, rank);
-  if (axes.empty())
-    return NodeSpec{"Identity", {x}};
-  std::ranges::sort(axes);
-  return NodeSpec{op, {x}, {{"axes", axes}, {"keepdims", keepsDims}}};
-}
-
-Result<NodeSpec> reduce(NodeImport &node) { return reduceWith(node, node.op(), node.input(0)); }
-
-Result<NodeSpec> reduceL1(NodeImport &node) {
-  return reduceWith(node, "ReduceSum", QC_TRY(node.add({"Abs", {node.input(0)}})));
-}
-
-Result<NodeSpec> reduceSumSquare(NodeImport &node) {
-  return reduceWith(node, "ReduceSum", QC_TRY(node.add({"Mul", {node.input(0), node.input(0)}})));
-}
-
-Result<NodeSpec> reduceL2(NodeImport &node) {
-  return NodeSpec{"Sqrt", {QC_TRY(node.add(QC_TRY(reduceSumSquare(node))))}};
 }
 
 } // namespace
@@ -129,18 +126,13 @@ ImportRules elementwiseRules() {
       {"Clip", 1, clip},
       {"Dropout", 1, dropout},
       {"Identity", 1, identity, true},
+      {"IsInf", 1, isInf},
+      {"IsNaN", 1, importSameOp},
       {"Max", 1, extreme},
       {"Mean", 1, mean},
       {"Min", 1, extreme},
+      {"Mod", 2, importSameOp},
       {"Pow", 2, pow},
-      {"ReduceL1", 1, reduceL1},
-      {"ReduceL2", 1, reduceL2},
-      {"ReduceMax", 1, reduce},
-      {"ReduceMean", 1, reduce},
-      {"ReduceMin", 1, reduce},
-      {"ReduceProd", 1, reduce},
-      {"ReduceSum", 1, reduce},
-      {"ReduceSumSquare", 1, reduceSumSquare},
       {"Sum", 1, sum},
   };
 }

@@ -91,8 +91,14 @@ Result<NodeSpec> convTranspose(NodeImport &node) {
 }
 
 Result<NodeSpec> maxPool(NodeImport &node) {
-  node.ignore({"storage_order"}); // It concerns the indices, which are refused if they are read.
-  return windowed(node);
+  int64_t order = node.integer("storage_order", 0);
+  NodeSpec spec = QC_TRY(windowed(node));
+  if (node.operation().outputs.size() < 2)
+    return spec;
+  QC_TRY(node.give(spec));
+  spec.op = "MaxPoolIndices";
+  spec.attributes["storage_order"] = order;
+  return spec;
 }
 
 Result<NodeSpec> globalPool(NodeImport &node) {
@@ -170,26 +176,6 @@ Result<NodeSpec> batchNormalization(NodeImport &node) {
   return importSameOp(node);
 }
 
-Result<NodeSpec> instanceNormalization(NodeImport &node) {
-  int rank = node.type(0).rank();
-  if (rank < 3)
-    return invalidInput("its input ", node.type(0), " has no spatial axis");
-  Attributes spatial = {{"axes", axisRange(2, rank)}, {"keepdims", int64_t{1}}};
-  Shape perChannel(rank - 1, 1);
-  perChannel.front() = node.shape(0)[1];
-  ValueId epsilon = node.addConstant(Tensor::scalar(node.find<float>("epsilon").value_or(1e-5F)));
-
-  ValueId mean = QC_TRY(node.add({"ReduceMean", {node.input(0)}, spatial}));
-  ValueId centered = QC_TRY(node.add({"Sub", {node.input(0), mean}}));
-  ValueId squares = QC_TRY(node.add({"Mul", {centered, centered}}));
-  ValueId variance = QC_TRY(node.add({"ReduceMean", {squares}, spatial}));
-  ValueId deviation = QC_TRY(node.add({"Sqrt", {QC_TRY(node.add({"Add", {variance, epsilon}}))}}));
-  ValueId scale = QC_TRY(node.add(reshapeSpec(node.input(1), perChannel)));
-  ValueId bias = QC_TRY(node.add(reshapeSpec(node.input(2), perChannel)));
-  ValueId factor = QC_TRY(node.add({"Div", {scale, deviation}}));
-  return NodeSpec{"Add", {QC_TRY(node.add({"Mul", {centered, factor}})), bias}};
-}
-
 Result<NodeSpec> softmax(NodeImport &node) {
   const Shape &shape = node.shape(0);
   bool isOld = node.opset() < 13;
@@ -220,7 +206,6 @@ ImportRules layerRules() {
       {"Gemm", 2, gemm},
       {"GlobalAveragePool", 1, globalPool},
       {"GlobalMaxPool", 1, globalPool},
-      {"InstanceNormalization", 3, instanceNormalization},
       {"LogSoftmax", 1, softmax},
       {"MaxPool", 1, maxPool},
       {"Softmax", 1, softmax},

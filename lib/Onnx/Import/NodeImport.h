@@ -126,11 +126,15 @@ Result<NodeSpec> importSameOp(NodeImport &node);
 /// Those of a Conv or ConvInteger node, as the op table has them.
 Result<Attributes> convolutionAttributes(NodeImport &node);
 
+ImportRules einsumRules();
 ImportRules elementwiseRules();
+ImportRules indexingRules();
 ImportRules integerRules();
 ImportRules layerRules();
 ImportRules quantizationRules();
 ImportRules recurrentRules();
+ImportRules reductionRules();
+ImportRules resizeRules();
 ImportRules samplingRules();
 ImportRules shapeRules();
 ImportRules transformerRules();

@@ -1,5 +1,5 @@
-// ONNX ops that pick elements by position: Slice, Split, Gather, Pad and Resize.
-#include "Import/NodeImport.h"
+// ONNX ops that pick elements by position: Slice, Split, Gather and Pad.
+#include "Import/Spelling.h"
 
 #include "qc/Support/Limits.h"
 
@@ -119,16 +119,18 @@ Result<NodeSpec> gather(NodeImport &node) {
   return NodeSpec{"Gather", {node.input(0), node.input(1)}, {{"axis", axis}}};
 }
 
-Result<float> padValue(NodeImport &node) {
+/// Nothing if it is computed, or if no float32 holds it.
+Result<std::optional<float>> padValue(NodeImport &node) {
   if (node.opset() < 11 || !node.has(2))
-    return node.opset() < 11 ? node.find<float>("value").value_or(0) : 0.0F;
-  std::vector<double> given = QC_TRY(node.constant(2)).toVector<double>();
-  if (given.size() != 1)
-    return invalidInput("its constant_value has ", given.size(), " elements");
-  auto value = static_cast<float>(given.front());
-  if (value != given.front() && !std::isnan(value))
-    return unsupported("its constant_value ", given.front(), " is not exactly a float32");
-  return value;
+    return std::optional(node.opset() < 11 ? node.find<float>("value").value_or(0) : 0.0F);
+  if (elementCount(node.shape(2)) != 1)
+    return invalidInput("its constant_value is ", node.type(2), ", not one element");
+  std::optional<Tensor> known = node.known(2);
+  if (!known)
+    return std::optional<float>();
+  auto given = known->toVector<long double>().front();
+  auto value = static_cast<float>(given);
+  return value == given || std::isnan(value) ? std::optional(value) : std::nullopt;
 }
 
 Result<NodeSpec> pad(NodeImport &node) {
@@ -144,90 +146,25 @@ Result<NodeSpec> pad(NodeImport &node) {
     pads[axes[i] + rank] = given[i + axes.size()];
   }
   std::string mode = QC_TRY(node.choice("mode", {"constant", "edge", "reflect", "wrap"}));
-  return NodeSpec{
-      "Pad", {node.input(0)}, {{"pads", pads}, {"mode", mode}, {"value", QC_TRY(padValue(node))}}};
-}
-
-Result<Floats> resizeScales(NodeImport &node, size_t position) {
-  return QC_TRY(node.constant(position)).toVector<float>();
-}
-
-/// Upsample, and Resize at opset 10.
-Result<NodeSpec> oldResize(NodeImport &node) {
-  Floats scales = QC_TRY(node.opset() < 9 ? node.require<Floats>("scales") : resizeScales(node, 1));
-  NodeSpec spec{"ResizeLinear",
-                {node.input(0)},
-                {{"scales", scales}, {"coordinate_transformation_mode", "asymmetric"}}};
-  if (QC_TRY(node.choice("mode", {"nearest", "linear"})) == "linear")
-    return spec;
-  // Positions are rounded up along the axes that shrink, and down along those that grow.
-  Floats shrink = scales;
-  Floats grow = scales;
-  for (size_t axis = 0; axis < scales.size(); ++axis)
-    (scales[axis] < 1 ? grow : shrink)[axis] = 1;
-  auto nearest = [&](const Floats &factors, const char *rounding) {
-    spec.op = "ResizeNearest";
-    spec.attributes["scales"] = factors;
-    spec.attributes["nearest_mode"] = rounding;
-    return spec;
-  };
-  if (grow != scales && shrink == scales)
-    return nearest(shrink, "ceil");
-  if (grow != scales)
-    spec.operands = {QC_TRY(node.add(nearest(shrink, "ceil")))};
-  return nearest(grow, "floor");
-}
-
-/// Puts the entries of `given` in the places of `all` that the node's "axes" name.
-template <typename T>
-Result<std::vector<T>> spread(NodeImport &node, const std::vector<T> &given, std::vector<T> all) {
-  int64_t rank = std::ssize(all);
-  Ints axes = QC_TRY(resolveAxes(node.find<Ints>("axes").value_or(axisRange(0, rank)), rank));
-  if (given.size() != axes.size())
-    return invalidInput("it has ", given.size(), " scales or sizes for ", axes.size(), " axes");
-  for (size_t i = 0; i < axes.size(); ++i)
-    all[axes[i]] = given[i];
-  return all;
-}
-
-Result<NodeSpec> resize(NodeImport &node) {
-  if (node.opset() < 11)
-    return oldResize(node);
-  // These matter only to the cubic mode and to tf_crop_and_resize, which are refused.
-  node.ignore({"cubic_coeff_a", "exclude_outside", "extrapolation_value"});
-  node.ignoreInput(1);
-  bool isLinear = QC_TRY(node.choice("mode", {"nearest", "linear"})) == "linear";
-  if (node.integer("antialias", 0) && isLinear)
-    return unsupported("antialias is not supported");
-  NodeSpec spec{isLinear ? "ResizeLinear" : "ResizeNearest", {node.input(0)}};
-  spec.attributes["coordinate_transformation_mode"] = QC_TRY(node.choice(
-      "coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                         "align_corners", "asymmetric", "tf_half_pixel_for_nn"}));
-  std::string rounding = QC_TRY(
-      node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
-  if (!isLinear)
-    spec.attributes["nearest_mode"] = rounding;
-
-  auto isGiven = [&](size_t at) { return node.has(at) && elementCount(node.shape(at)) != 0; };
-  if (isGiven(2) == isGiven(3))
-    return invalidInput("it needs either scales or sizes");
-  if (isGiven(2)) {
-    node.ignore({"keep_aspect_ratio_policy"});
-    Floats ones(node.type(0).rank(), 1);
-    spec.attributes["scales"] = QC_TRY(spread(node, QC_TRY(resizeScales(node, 2)), ones));
-  } else {
-    QC_TRY(node.choice("keep_aspect_ratio_policy", {"stretch"}));
-    spec.attributes["sizes"] = QC_TRY(spread(node, QC_TRY(node.sizes(3)), node.shape(0)));
-  }
-  return spec;
+  std::optional<float> value = QC_TRY(padValue(node));
+  Attributes attributes = {{"pads", pads}, {"mode", mode}, {"value", value.value_or(0)}};
+  if (value || mode != "constant")
+    return NodeSpec{"Pad", {node.input(0)}, attributes};
+  Spelling s(node);
+  ValueId isInside =
+      s("Pad", {s.expand(s.constant(Tensor::scalar(true)), node.shape(0))}, attributes);
+  return s.finish({s(
+      "Where", {isInside, s("Pad", {node.input(0)}, attributes), s.reshape(node.input(2), {})})});
 }
 
 } // namespace
 
 ImportRules samplingRules() {
   return {
-      {"Gather", 2, gather}, {"Pad", 1, pad},     {"Resize", 1, resize},
-      {"Slice", 1, slice},   {"Split", 1, split}, {"Upsample", 1, oldResize},
+      {"Gather", 2, gather},
+      {"Pad", 1, pad},
+      {"Slice", 1, slice},
+      {"Split", 1, split},
   };
 }
 

@@ -9,8 +9,9 @@ namespace {
 Result<ImportRule> findRule(const Operation &operation) {
   static const std::map<std::string_view, ImportRule> rules = [] {
     std::map<std::string_view, ImportRule> all = {{"If", {"If", 1}}, {"Loop", {"Loop", 0}}};
-    for (auto group : {elementwiseRules, integerRules, layerRules, quantizationRules,
-                       recurrentRules, samplingRules, shapeRules, transformerRules})
+    for (auto group :
+         {einsumRules, elementwiseRules, indexingRules, integerRules, layerRules, quantizationRules,
+          recurrentRules, reductionRules, resizeRules, samplingRules, shapeRules, transformerRules})
       for (const ImportRule &rule : group())
         all.emplace(rule.op, rule);
     return all;

@@ -81,6 +81,8 @@ std::optional<Number> binary(std::string_view op, const Number &a, const Number 
     return Number{a.numerator * b.numerator, a.denominator * b.denominator, areNonNegative};
   if (op == "Div")
     return quotient(a, b, result);
+  if (op == "Mod" && areNonNegative && !isFloat(result) && b.numerator != 0)
+    return Number{a.numerator - floorDiv(a.numerator, b.numerator) * b.numerator, 1, true};
   int64_t common = std::max(a.denominator, b.denominator);
   Dim left = a.numerator * (common / a.denominator);
   Dim right = b.numerator * (common / b.denominator);

@@ -1,0 +1,71 @@
+// What the rule that exports one op works with.
+#pragma once
+
+#include "Export/ModelWriter.h"
+#include "qc/Graph/Graph.h"
+
+#include <limits>
+
+namespace qc::onnx {
+
+/// A node, and the ONNX node that is being made of it.
+struct NodeExport {
+  ModelWriter &writer;
+  const Graph &graph;
+  const Node &node;
+  Operation out;
+
+  const Attributes &attributes() const { return node.attributes; }
+  const Type &operand(int position) const { return graph.type(node.operands[position]); }
+  const Type &result() const { return graph.type(node.result()); }
+
+  /// An empty list means the default on both sides, and is left out.
+  void copyAttribute(const std::string &name) {
+    std::visit(
+        [&]<typename T>(const T &value) {
+          if constexpr (std::is_arithmetic_v<T>)
+            out.attributes[name] = value;
+          else if constexpr (!std::is_same_v<T, Shape>)
+            if (!value.empty())
+              out.attributes[name] = value;
+        },
+        attributes().at(name));
+  }
+  void copyAttributes() {
+    for (const auto &[name, value] : attributes())
+      copyAttribute(name);
+  }
+
+  std::string nameFor(std::string_view role) const {
+    return concat(graph.value(node.result()).name, "_", role);
+  }
+  void addInput(std::string_view role, const Tensor &tensor) {
+    out.inputs.push_back(writer.addConstant(nameFor(role), tensor));
+  }
+  void addInput(std::string_view role, const Shape &sizes) {
+    out.inputs.push_back(writer.addSizes(nameFor(role), sizes));
+  }
+  /// A scalar of the result's real type. Integers saturate.
+  void addScalar(std::string_view role, float value) {
+    addInput(role, visitKind(result().real().kind(), [&]<typename T>(T) {
+               using Limits = std::numeric_limits<T>;
+               if (Limits::is_integer && !(value > static_cast<float>(Limits::lowest()) &&
+                                           value < static_cast<float>(Limits::max())))
+                 return Tensor::scalar(value > 0 ? Limits::max() : Limits::lowest());
+               return Tensor::scalar(static_cast<T>(value));
+             }));
+  }
+  void skipInput() { out.inputs.emplace_back(); }
+};
+
+inline Status sameAttributes(NodeExport &e) {
+  e.copyAttributes();
+  return {};
+}
+
+using ExportRule = Status (*)(NodeExport &);
+using ExportRules = std::map<std::string_view, ExportRule>;
+
+ExportRules indexingExportRules();
+
+} // namespace qc::onnx

@@ -1,0 +1,21 @@
+// Lets one spelling serve every kind of number.
+#pragma once
+
+#include "Import/Spelling.h"
+
+namespace qc::onnx {
+
+/// A scalar of the kind of `x`.
+inline ValueId numberLike(Spelling &s, ValueId x, double value) {
+  return s.constant(visitKind(
+      s.type(x).kind(), [&]<typename T>(T) { return Tensor::scalar(static_cast<T>(value)); }));
+}
+
+/// A float in which squares and sums neither overflow nor lose digits: float32 for the narrower
+/// floats, and float64 for anything else.
+inline ValueId widened(Spelling &s, ValueId x) {
+  ElemKind kind = s.type(x).kind();
+  return s.cast(x, isFloat(kind) ? std::max(kind, ElemKind::Float32) : ElemKind::Float64);
+}
+
+} // namespace qc::onnx
