@@ -5,5 +5,5 @@ qc_library(Graph
           Ops/Rows.cpp Ops/Selection.cpp
           Ops/Convolution.cpp Ops/Elementwise.cpp Ops/Matrix.cpp Ops/Movement.cpp
           Ops/Normalization.cpp Ops/Ops.cpp Ops/Pool.cpp Ops/ProductLowering.cpp Ops/Reduction.cpp
-          Ops/Resize.cpp Ops/Transformer.cpp Ops/WindowGeometry.cpp
+          Ops/Resize.cpp Ops/Embedding.cpp Ops/Transformer.cpp Ops/WindowGeometry.cpp
   PUBLIC qc::Kernel)

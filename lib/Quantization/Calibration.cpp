@@ -1,6 +1,8 @@
 // Picks a clipping range from a histogram.
 #include "qc/Quantization/Calibration.h"
 
+#include "qc/Support/StandardFloats.h"
+
 #include <cmath>
 
 namespace qc {
@@ -112,6 +114,7 @@ RealRange calibrate(const TensorProfile &tensor, Calibration method, Schema sche
   // Large values tend to matter more than their squared error says, and unseen samples reach
   // further than the profiled ones.
   constexpr double cautiousWeight = 2;
+  StandardFloats floats;
   if (method == Calibration::MinMax || tensor.histogram.total() == tensor.histogram.zeros)
     return tensor.range;
   RealRange range =

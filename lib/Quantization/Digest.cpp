@@ -39,6 +39,8 @@ std::string digestOfGraph(const Graph &graph) {
                            : hashOf({reinterpret_cast<const char *>(constant->bytes().data()),
                                      constant->bytes().size()});
     }
+    for (const std::shared_ptr<const Graph> &body : node.bodies)
+      outline += concat(" ", digestOfGraph(*body));
   }
   return concat(graphPrefix, hashOf(outline));
 }

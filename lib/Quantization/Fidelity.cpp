@@ -2,6 +2,7 @@
 
 #include "SampleLoop.h"
 
+#include "qc/Support/StandardFloats.h"
 #include "qc/Tensor/Codes.h"
 
 #include <cmath>
@@ -21,6 +22,9 @@ public:
   void add(const Tensor &reference, const Tensor &actual) {
     std::vector<double> right = realValues(reference);
     std::vector<double> ours = realValues(actual);
+    // Where the size depends on the data, what only one side has is all error.
+    right.resize(std::max(right.size(), ours.size()));
+    ours.resize(right.size());
     for (size_t i = 0; i < right.size(); ++i) {
       if (std::isfinite(right[i]) && std::isfinite(ours[i])) {
         signal_ += right[i] * right[i];
@@ -42,6 +46,13 @@ private:
   double noise_ = 0;
 };
 
+bool hasSizeFromData(const Graph &graph, ValueId value) {
+  std::set<std::string> names;
+  for (const Dim &dim : graph.type(value).shape())
+    dim.collectSymbols(names);
+  return !std::ranges::includes(graph.freeDims(), names);
+}
+
 } // namespace
 
 Result<std::vector<OutputFidelity>> measureFidelity(const Graph &reference, const Graph &quantized,
@@ -52,22 +63,26 @@ Result<std::vector<OutputFidelity>> measureFidelity(const Graph &reference, cons
   if (!std::ranges::equal(outputs, quantized.outputs(), {}, &Output::name, &Output::name))
     return invalidInput("the two models have different outputs");
   return guardMemory([&]() -> Result<std::vector<OutputFidelity>> {
-    Runner referenceRunner = QC_TRY(Runner::create(reference, options));
-    Runner quantizedRunner = QC_TRY(Runner::create(quantized, options));
+    StandardFloats floats;
+    RunOptions run = options;
+    run.compile.isReproducible = true;
+    Runner referenceRunner = QC_TRY(Runner::create(reference, run));
+    Runner quantizedRunner = QC_TRY(Runner::create(quantized, run));
     std::vector<Energies> energies(outputs.size());
+    auto compare = [&](std::span<const Tensor> inputs) -> Status {
+      std::vector<Tensor> right = QC_TRY(referenceRunner.run(inputs));
+      std::vector<Tensor> ours = QC_TRY(quantizedRunner.run(inputs));
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (right[i].extents() != ours[i].extents() &&
+            !hasSizeFromData(reference, outputs[i].value))
+          return invalidInput("output ", quote(outputs[i].name), " is ", right[i].type(),
+                              " in one model and ", ours[i].type(), " in the other");
+        energies[i].add(right[i], ours[i]);
+      }
+      return {};
+    };
     QC_TRY(forEachSample(samples, {&referenceRunner, &quantizedRunner}, "comparing", progress,
-                         [&](std::span<const Tensor> inputs) -> Status {
-                           std::vector<Tensor> right = QC_TRY(referenceRunner.run(inputs));
-                           std::vector<Tensor> ours = QC_TRY(quantizedRunner.run(inputs));
-                           for (size_t i = 0; i < outputs.size(); ++i) {
-                             if (right[i].extents() != ours[i].extents())
-                               return invalidInput("output ", quote(outputs[i].name), " is ",
-                                                   right[i].type(), " in one model and ",
-                                                   ours[i].type(), " in the other");
-                             energies[i].add(right[i], ours[i]);
-                           }
-                           return {};
-                         }));
+                         compare));
     std::vector<OutputFidelity> fidelities(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i)
       fidelities[i] = {outputs[i].name, energies[i].sqnr()};

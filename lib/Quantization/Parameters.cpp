@@ -1,6 +1,8 @@
 // The arithmetic of the four schemas.
 #include "qc/Quantization/Parameters.h"
 
+#include "qc/Support/StandardFloats.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -34,6 +36,7 @@ float legalScale(double wanted, Schema schema) {
 }
 
 Quantization chooseParameters(RealRange range, Schema schema, ElemKind storage) {
+  StandardFloats floats;
   double min = std::min(finiteEnd(range.min), 0.0);
   double max = std::max(finiteEnd(range.max), 0.0);
   if (min == max)

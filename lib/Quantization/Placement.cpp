@@ -1,6 +1,8 @@
 // Works back from the outputs, so each value is placed knowing what all its readers need.
 #include "Placement.h"
 
+#include "Products.h"
+
 #include <array>
 
 namespace qc {
@@ -29,35 +31,40 @@ Placement::Placement(const Graph &graph, const NodeSet &floatNodes)
       staysExact_(graph.values().size()) {}
 
 Result<Placement> Placement::choose(const Graph &graph, const NodeSet &floatNodes,
-                                    const RangeOf &rangeOf) {
+                                    const std::set<ValueId> &caches, const RangeOf &rangeOf) {
   Placement placement(graph, floatNodes);
   Uses uses(graph);
   // A graph only grows, so a value comes before every result that depends on it.
-  for (size_t i = graph.values().size(); i-- > 0;)
-    QC_TRY(placement.place(static_cast<ValueId>(i), uses, rangeOf));
+  for (size_t i = graph.values().size(); i-- > 0;) {
+    auto value = static_cast<ValueId>(i);
+    QC_TRY(placement.place(value, uses, uses.isOutput(value) && !caches.contains(value), rangeOf));
+  }
   return placement;
 }
 
-Status Placement::place(ValueId value, const Uses &uses, const RangeOf &rangeOf) {
+Status Placement::place(ValueId value, const Uses &uses, bool isExactOutput,
+                        const RangeOf &rangeOf) {
   if (graph_->type(value).kind() != ElemKind::Float32) {
     staysExact_[indexOf(value)] = true;
     return {};
   }
   const std::vector<const Node *> &readers = uses.readers(value);
   auto isProduct = [&](const Node *reader) {
-    return (multiplies(*reader, 0) && reader->operands[0] == value) ||
-           (multiplies(*reader, 1) && reader->operands[1] == value);
+    for (size_t position = 0; position < factorCount(*reader); ++position)
+      if (reader->operands[position] == value && multiplies(*reader, position))
+        return true;
+    return false;
   };
   if (std::ranges::any_of(readers, isProduct)) {
     RealRange range = QC_TRY(rangeOf(value));
     groupOfValue_[indexOf(value)] = groups_.size();
     groups_.push_back({range, widthOf(range), groups_.size()});
-  } else if (!uses.isOutput(value)) {
+  } else if (!isExactOutput) {
     placeForMovers(value, readers);
   }
 
   bool hasCodes = groupOfValue_[indexOf(value)].has_value();
-  bool staysExact = uses.isOutput(value);
+  bool staysExact = isExactOutput;
   for (const Node *reader : readers) {
     if (isProduct(reader))
       continue;
@@ -87,14 +94,16 @@ void Placement::placeForMovers(ValueId value, std::span<const Node *const> reade
 }
 
 bool Placement::multiplies(const Node &node, size_t position) const {
-  return node.op->rule == QuantRule::Multiplies && !floatNodes_->contains(&node) &&
-         (position == 0 || (position == 1 && !graph_->constant(node.operands[1])));
+  bool isWeights =
+      position == 1 && node.op->rule == QuantRule::Multiplies && graph_->constant(node.operands[1]);
+  return position < factorCount(node) && !isWeights && !floatNodes_->contains(&node);
 }
 
 bool Placement::movesCodes(const Node &node) const {
   size_t result = indexOf(node.result());
-  return node.op->rule == QuantRule::PassesThrough && !floatNodes_->contains(&node) &&
-         groupOfValue_[result] && !staysExact_[result];
+  // A second result, such as TopK's indices, would show the ties that rounding makes.
+  return node.op->rule == QuantRule::PassesThrough && node.results.size() == 1 &&
+         !floatNodes_->contains(&node) && groupOfValue_[result] && !staysExact_[result];
 }
 
 bool Placement::toleratesRounding(const Node &node) const {

@@ -13,9 +13,10 @@ public:
   using RangeOf = std::function<Result<RealRange>(ValueId)>;
 
   /// `floatNodes` holds the products that are not integer kernels, and any other node that must see
-  /// unrounded values. Constant weights are not placed here.
+  /// unrounded values. Constant weights are not placed here. Of the outputs, only `caches` may be
+  /// rounded.
   static Result<Placement> choose(const Graph &graph, const NodeSet &floatNodes,
-                                  const RangeOf &rangeOf);
+                                  const std::set<ValueId> &caches, const RangeOf &rangeOf);
 
   /// What the value's codes cover, if it has any.
   std::optional<RealRange> range(ValueId value) const;
@@ -33,7 +34,7 @@ private:
   };
 
   Placement(const Graph &graph, const NodeSet &floatNodes);
-  Status place(ValueId value, const Uses &uses, const RangeOf &rangeOf);
+  Status place(ValueId value, const Uses &uses, bool isExactOutput, const RangeOf &rangeOf);
   void placeForMovers(ValueId value, std::span<const Node *const> readers);
   bool multiplies(const Node &node, size_t position) const;
   bool toleratesRounding(const Node &node) const;

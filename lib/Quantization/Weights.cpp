@@ -176,4 +176,17 @@ Result<EncodedWeights> encodeWeights(const Graph &graph, const Node &product,
   return encoded;
 }
 
+Tensor correctBias(Tensor bias, const Tensor &matrix, const Tensor &codes, std::span<const double> means) {
+  Tensor rounded = dequantizeTensor(codes);
+  const float *was = matrix.values<float>().data();
+  const float *is = rounded.values<float>().data();
+  for (float &value : bias.mutableValues<float>()) {
+    double shift = 0;
+    for (double mean : means)
+      shift += (*is++ - *was++) * mean;
+    value -= static_cast<float>(shift);
+  }
+  return bias;
+}
+
 } // namespace qc

@@ -24,4 +24,11 @@ struct EncodedWeights {
 Result<EncodedWeights> encodeWeights(const Graph &graph, const Node &product,
                                      const ProductInput &input, const QuantizeOptions &options);
 
+/// `matrix` is finite float32 [outputs, depth], and the blocks lie along its depth.
+Tensor encodeFourBitWeights(const Tensor &matrix, int64_t blockSize, Schema schema);
+
+/// A FullyConnected's float32 bias, less what rounding `matrix` to `codes` does to the results for
+/// an input of `means`.
+Tensor correctBias(Tensor bias, const Tensor &matrix, const Tensor &codes, std::span<const double> means);
+
 } // namespace qc

@@ -11,10 +11,9 @@ bool isSixth(float value) { return std::abs(value * 6 - 1) < 1e-5F; }
 
 /// The one element of `constant`, if combining it with `other` leaves that shape as it is.
 std::optional<float> scalarBeside(const RuleContext &context, ValueId constant, ValueId other) {
-  const Tensor *tensor = context.floats(constant);
-  if (!tensor || tensor->size() != 1 || tensor->type().rank() > context.graph().type(other).rank())
+  if (context.graph().type(constant).rank() > context.graph().type(other).rank())
     return {};
-  return tensor->values<float>()[0];
+  return context.scalar(constant);
 }
 
 /// x, if the node is x / 6 or x * (1 / 6).

@@ -1,5 +1,5 @@
 qc_library(Transforms
-  SOURCES ActivationRules.cpp FoldConstants.cpp FoldQuantization.cpp Prepare.cpp ProductRules.cpp
-          Rules.cpp
+  SOURCES ActivationRules.cpp AttentionRules.cpp Bodies.cpp FoldConstants.cpp FoldQuantization.cpp
+          FormulaRules.cpp Prepare.cpp ProductRules.cpp Rules.cpp WidenHalves.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Interpreter)

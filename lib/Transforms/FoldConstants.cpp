@@ -20,7 +20,7 @@ Result<std::vector<Tensor>> interpret(const Graph &graph) {
   }
   QC_TRY(graph.verify());
   DimBindings sizes;
- QC_TRY(QC_TRY(makeInterpreter()->compile(graph, {}))->run({}, buffers, sizes, {}));
+  QC_TRY(QC_TRY(makeInterpreter()->compile(graph, {}))->run({}, buffers, sizes, {}));
   return results;
 }
 
@@ -55,7 +55,10 @@ public:
   Status operator()(Rewriter &rewriter, const Node &node) const {
     const Graph &source = rewriter.source();
     NodeSpec spec = rewriter.mappedSpec(node);
-    if (node.is("Identity") && source.type(node.operands[0]) == source.type(node.result())) {
+    if (!node.bodies.empty())
+      return foldBodies(rewriter, node, std::move(spec));
+    if ((node.is("Identity") || node.is("Cast")) &&
+        source.type(node.operands[0]) == source.type(node.result())) {
       changed_ = true;
       rewriter.replace(node.result(), spec.operands[0]);
       return {};
@@ -77,11 +80,24 @@ public:
   }
 
 private:
+  Status foldBodies(Rewriter &rewriter, const Node &node, NodeSpec spec) const {
+    if (node.is("If") && rewriter.target().constant(spec.operands[0])) {
+      changed_ = true;
+      return inlineBranch(rewriter, node, spec);
+    }
+    QC_TRY(sinkConstants(rewriter.target(), spec, changed_));
+    QC_TRY(transformBodies(spec, [&](const Graph &body) { return foldConstants(body, changed_); }));
+    return rewriter.copy(node, std::move(spec));
+  }
+
   /// A large broadcast is cheaper to compute than to store, unless a product can then pack it.
   bool isWorthStoring(const Graph &graph, const Node &node) const {
+    // Later nodes refer by name to a size that depends on data, so its node has to stay.
+    if (!std::ranges::all_of(node.results, [&](ValueId id) { return graph.type(id).isStatic(); }))
+      return false;
     int64_t operandSize = 0;
     for (ValueId operand : node.operands)
-      operandSize += graph.type(operand).elementCount();
+      operandSize += elementCount(graph.type(operand).shape()).bounds().lowest;
     auto readsAsWeights = [&](const Node *reader) {
       return reader->op->rule == QuantRule::Multiplies && reader->operands[0] != node.result();
     };

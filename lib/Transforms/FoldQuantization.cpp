@@ -28,6 +28,12 @@ bool onlyConverts(const Node &node, const Type &type) {
   return node.op->rule == QuantRule::Converts || node.is("Identity");
 }
 
+/// Only a node's first result can be quantized, and none of a node that works on bare numbers.
+bool canGiveCodes(const Graph &graph, ValueId value) {
+  const Node *producer = graph.producer(value);
+  return !producer || (producer->result() == value && producer->op->rule != QuantRule::Never);
+}
+
 class QuantizationFolder {
 public:
   explicit QuantizationFolder(const Graph &graph)
@@ -37,7 +43,8 @@ public:
       if (graph.type(node.result()).isQuantized())
         endOf_[indexOf(node.result())] = node.result();
       std::optional<ValueId> end = endOf_[indexOf(node.result())];
-      if (end && onlyConverts(node, graph.type(*end)) && uses.soleReader(node.operands[0]))
+      if (end && onlyConverts(node, graph.type(*end)) && uses.soleReader(node.operands[0]) &&
+          canGiveCodes(graph, node.operands[0]))
         endOf_[indexOf(node.operands[0])] = end;
     }
   }
@@ -47,6 +54,7 @@ public:
     if (end && isDone_[indexOf(*end)])
       return {};
     NodeSpec spec = rewriter.mappedSpec(node);
+    QC_TRY(transformBodies(spec, foldQuantization));
     if (node.op->rule == QuantRule::Never)
       return rewriter.copy(node, std::move(spec));
     for (ValueId &operand : spec.operands)

@@ -6,10 +6,17 @@
 
 namespace qc {
 
-/// Evaluates nodes that read only constants, and removes Identity.
+/// Evaluates nodes that read only constants, and removes those that change nothing.
 Result<Graph> foldConstants(const Graph &graph, bool &changed);
 
-/// Applies the rules of Rules.h.
-Result<Graph> applyRules(const Graph &graph, bool &changed);
+/// Applies the rules of Rules.h. A quantized model keeps its spelling of layers, and so its bits.
+Result<Graph> applyRules(const Graph &graph, bool joinsLayers, bool &changed);
+
+/// Puts the body that an If's constant condition picks in its place.
+Status inlineBranch(Rewriter &rewriter, const Node &node, const NodeSpec &spec);
+/// Moves the constants that an If or a Loop hands to its bodies into them.
+Status sinkConstants(const Graph &graph, NodeSpec &spec, bool &changed);
+/// Renames values in bodies until a profile can tell all apart by name.
+Result<Graph> separateNames(Graph graph);
 
 } // namespace qc

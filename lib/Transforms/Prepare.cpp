@@ -1,6 +1,8 @@
 // The order of prepare()'s passes, and what they share.
 #include "Passes.h"
 
+#include "qc/Support/StandardFloats.h"
+
 #include <cmath>
 
 namespace qc {
@@ -18,16 +20,18 @@ std::string freshName(Rewriter &rewriter, std::string wanted) {
 
 Result<Graph> prepare(const Graph &graph) {
   return guardMemory([&]() -> Result<Graph> {
+    StandardFloats floats;
+    bool isQuantized = graph.hasQuantizedValues();
     // A pass rewrites a chain of any length in one go, so this takes only a few rounds.
     bool changed = true;
     Graph prepared = QC_TRY(foldConstants(graph, changed));
     while (std::exchange(changed, false)) {
-      if (prepared.hasQuantizedValues())
+      if (isQuantized)
         prepared = QC_TRY(foldQuantization(prepared));
-      prepared = QC_TRY(applyRules(prepared, changed));
+      prepared = QC_TRY(applyRules(prepared, !isQuantized, changed));
       prepared = QC_TRY(foldConstants(prepared, changed));
     }
-    return prepared;
+    return separateNames(std::move(prepared));
   });
 }
 

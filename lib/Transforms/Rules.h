@@ -15,21 +15,30 @@ public:
   /// The producer of `value`, if the value is neither rounded to codes nor read anywhere else.
   const Node *absorbable(ValueId value) const;
   const Node *absorbable(ValueId value, std::string_view op) const;
+  /// The producer of `value` if it is this op, whoever else reads the value.
+  const Node *producer(ValueId value, std::string_view op) const;
+  /// Being an output counts as being read.
+  size_t readerCount(ValueId value) const;
   /// Null unless the value is a float32 constant.
   const Tensor *floats(ValueId value) const;
+  /// The element of a float32 constant that has just one.
+  std::optional<float> scalar(ValueId value) const;
 
   /// The constant is named after the node's result and `role`.
   ValueId addConstant(std::string_view role, Tensor tensor);
+  /// Adds a node for the replacement to read, named in the same way.
+  Result<ValueId> add(std::string_view role, NodeSpec spec);
   /// The transpose of a constant matrix, made once for all its readers.
   Result<ValueId> transposed(ValueId matrix);
 
 private:
-  friend Result<Graph> applyRules(const Graph &graph, bool &changed);
+  friend Result<Graph> applyRules(const Graph &graph, bool joinsLayers, bool &changed);
   Status rewrite(Rewriter &rewriter, const Node &node, const Uses &uses, bool &changed);
 
   Rewriter *rewriter_ = nullptr;
   std::string resultName_;
-  std::vector<bool> hasOneReader_;
+  bool joinsLayers_ = false;
+  std::vector<size_t> readerCounts_;
   std::map<ValueId, ValueId> transposes_;
 };
 
@@ -49,6 +58,14 @@ Replacement joinSwish(RuleContext &context, const NodeSpec &node);
 Replacement joinHardSigmoid(RuleContext &context, const NodeSpec &node);
 Replacement joinGatedHardSigmoid(RuleContext &context, const NodeSpec &node);
 Replacement joinGatedRelu6(RuleContext &context, const NodeSpec &node);
+
+// These see no quantized values.
+Replacement joinReshapes(RuleContext &context, const NodeSpec &node);
+Replacement sliceSizes(RuleContext &context, const NodeSpec &node);
+Replacement joinGelu(RuleContext &context, const NodeSpec &node);
+Replacement joinNormalization(RuleContext &context, const NodeSpec &node);
+Replacement joinNormalizationParameter(RuleContext &context, const NodeSpec &node);
+Replacement joinAttention(RuleContext &context, const NodeSpec &node);
 
 /// The two operands of a commutative node, both ways round.
 inline std::array<std::pair<ValueId, ValueId>, 2> bothOrders(const ValueIds &operands) {

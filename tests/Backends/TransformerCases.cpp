@@ -1,5 +1,7 @@
-// Normalizations and attention against their formulas.
+// Normalizations, attention and embeddings against their formulas.
 #include "OpCases.h"
+
+#include "qc/Tensor/FusedRows.h"
 
 #include <cmath>
 
@@ -71,12 +73,31 @@ void attention(Trial &t, Random &random) {
     }
 }
 
+void fusedRows(Trial &t, Random &random) {
+  for (int64_t bits : {8, 4}) {
+    Tensor table = random.floats({9, 21}, -1, 2);
+    Array real = table;
+    Array indices = random.integers(Type(ElemKind::Int64, {2, 3}), 0, 8);
+    Tensor rows =
+        must(encodeFusedRows(table, {21, bits, bits == 4 ? ElemKind::Float16 : ElemKind::Float32}));
+    Tensor given = Tensor::of({2, 3}, Ints(indices.values.begin(), indices.values.end()));
+    t.expect(t.op("GatherFusedRows", {t.constant(rows), t.given(given)},
+                  {{"columns", 21}, {"bits", bits}, {"has_float16_scales", int64_t{bits == 4}}}),
+             {{2, 3, 21},
+              [&](const Extents &i) {
+                return real({static_cast<int64_t>(indices({i[0], i[1]})), i[2]});
+              }},
+             {0, 1.51 / ((1 << bits) - 1)});
+  }
+}
+
 } // namespace
 
 OpCases transformerCases() {
   return {normalization("LayerNormalization", true),
           normalization("RMSNormalization", false),
-          {"Attention", attention}};
+          {"Attention", attention},
+          {"GatherFusedRows", fusedRows}};
 }
 
 } // namespace qc::test

@@ -1,3 +1,4 @@
 qc_test(Quantization
-  SOURCES ProfileTest.cpp QuantizerTest.cpp RandomNetworkTest.cpp RangesTest.cpp
+  SOURCES BodiesTest.cpp ProfileTest.cpp QuantizerTest.cpp RandomNetworkTest.cpp RangesTest.cpp
+          TransformerTest.cpp
   LIBRARIES qc::Quantization qc::Transforms qc::Data qc::Onnx)

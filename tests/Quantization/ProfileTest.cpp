@@ -58,7 +58,7 @@ TEST(Profiler, RecordsEveryTensorWhateverTheOrderAndThreads) {
   Samples samples = {{random.floats({2, 3, 8, 9})}, {random.floats({2, 3, 3, 9}, -9, 9)}};
   for (const std::string &backend : backendNames()) {
     SCOPED_TRACE(backend);
-    RunOptions options{backend, {.threads = 1}};
+    RunOptions options{backend, {.threads = 1, .isReproducible = true}};
     Profile recorded = profileOf(graph, samples, options);
     EXPECT_EQ(recorded.sampleCount, 2);
     EXPECT_EQ(recorded.tensors.size(), 4);

@@ -1,1 +1,5 @@
-qc_test(Transforms SOURCES FoldQuantizationTest.cpp PrepareTest.cpp LIBRARIES qc::Transforms)
+qc_test(Transforms
+  SOURCES FoldQuantizationTest.cpp LayersTest.cpp PrepareTest.cpp SpellingsTest.cpp
+  LIBRARIES qc::Transforms qc::Onnx)
+set_source_files_properties(SpellingsTest.cpp PROPERTIES
+  COMPILE_DEFINITIONS QC_SPELLINGS="${PROJECT_SOURCE_DIR}/tests/data/spellings")

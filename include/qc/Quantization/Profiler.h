@@ -16,7 +16,8 @@ struct ProfileOptions {
   std::string imageRecipe;
 };
 
-/// Records every float32 input and node result. Rewinds `samples` first; having none is an error.
+/// Records every float32 input and node result, also in the bodies that some sample reaches. A
+/// float16 graph runs in float32. Rewinds `samples` first; having none is an error.
 Result<Profile> profile(const Graph &graph, SampleSource &samples,
                         const ProfileOptions &options = {}, const Progress &progress = {});
 

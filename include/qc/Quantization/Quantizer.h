@@ -55,7 +55,8 @@ struct QuantizedModel {
 };
 
 /// What quantize() would refuse whatever the profile, to be asked before time is spent on one: a
-/// graph that is quantized already, or a keepFloat pattern that matches nothing.
+/// graph that is quantized already, options that do not fit, or a keepFloat pattern that matches
+/// nothing.
 Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options);
 
 /// `graph` has been through prepare(), as a loaded model has. Inputs and outputs keep their types.

@@ -18,10 +18,17 @@ Result<Tensor> transposeConstant(const Tensor &tensor, const Ints &permutation);
 Result<Graph> foldQuantization(const Graph &graph);
 
 /// Brings a graph to the form that is profiled, quantized and compiled: folds constants and batch
-/// normalization, joins spelled-out activations, and folds quantization. A value that survives
-/// keeps its name, a rewritten chain has the name of its last value, and preparing twice changes
-/// nothing.
+/// normalization, joins spelled-out layers, and folds quantization, in bodies too. A value that
+/// survives keeps its name unless a body shares it, a rewritten chain has the name of its last
+/// value, and preparing twice changes nothing.
 Result<Graph> prepare(const Graph &graph);
+
+/// A prepared graph that computes in float32 what `graph` does in float16. Its inputs and outputs
+/// keep their types.
+Result<Graph> widenHalves(const Graph &graph);
+
+/// Visits the graph, and then each body in it at any depth.
+void forEachGraph(const Graph &graph, const std::function<void(const Graph &)> &visit);
 
 /// Whether a float32 tensor is free of NaN and infinities.
 bool isFinite(const Tensor &tensor);

@@ -9,14 +9,16 @@ OpDefs gridSampleOps();
 OpDefs indexingOps();
 OpDefs rankingOps();
 OpDefs selectionOps();
+OpDefs embeddingOps();
 OpDefs transformerOps();
 
 std::span<const OpDef> allOps() {
   static const OpDefs table = [] {
     OpDefs ops;
-    for (auto family : {controlOps, derivedOps, gridSampleOps, indexingOps, rankingOps,
-                        selectionOps, convolutionOps, elementwiseOps, matrixOps, movementOps,
-                        normalizationOps, poolOps, reductionOps, resizeOps, transformerOps})
+    for (auto family :
+         {controlOps, derivedOps, gridSampleOps, indexingOps, rankingOps, selectionOps,
+          convolutionOps, elementwiseOps, matrixOps, movementOps, normalizationOps, poolOps,
+          reductionOps, resizeOps, embeddingOps, transformerOps})
       ops = joined(std::move(ops), family());
     std::ranges::sort(ops, {}, &OpDef::name);
     return ops;

@@ -56,9 +56,7 @@ ValueId normalize(Builder &b, const ValueIds &operands, const Attributes &attrib
 }
 
 ValueId positionsUpTo(Builder &b, const Dim &count) {
-  if (!count.isConstant())
-    return b.fail(unsupported("a causal mask needs fixed lengths"));
-  return b.constant(Tensor::of({count.value()}, countFrom(0, count.value())), "positions");
+  return b.op("Range", {}, {{"count", Shape{count}}});
 }
 
 /// Query i sees keys 0 to i.

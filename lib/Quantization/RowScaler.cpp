@@ -1,0 +1,58 @@
+#include "RowScaler.h"
+
+#include <numeric>
+
+namespace qc {
+
+std::optional<std::string> RowScaler::findObstacle(const Graph &graph, const Node &product) {
+  if (product.is("Attention"))
+    return "attention in integers needs a profile";
+  if (!product.is("MatMul") && !graph.constant(product.operands[1]))
+    return "weights that are computed need a profile";
+  if (product.is("MatMul") &&
+      std::ranges::any_of(product.operands, [&](ValueId id) { return graph.type(id).rank() < 2; }))
+    return "a product with a vector needs a profile";
+  return {};
+}
+
+RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes) {
+  auto [entry, isNew] = made_.try_emplace({value, axes});
+  if (!isNew)
+    return entry->second;
+  ValueId peaks = b.op("ReduceMax", {b.op("Abs", {value})}, {{"axes", axes}});
+  ValueId steps = b.div(peaks, b.scalar(127));
+  ValueId isZero = b.op("Equal", {steps, b.scalar(0)});
+  ValueId scales = b.op("Where", {isZero, b.scalar(1), steps});
+  ValueId codes = b.quantize(b.div(value, scales), Quantization::perTensor(ElemKind::Int8, 1, 0));
+  return entry->second = {codes, scales};
+}
+
+Result<NodeSpec> RowScaler::spell(Graph &target, NodeSpec product) {
+  Builder b(target);
+  NodeSpec last{.op = "Mul", .resultNames = std::exchange(product.resultNames, {})};
+  bool isMatrix = product.op == "FullyConnected" || product.op == "MatMul";
+  int rank = target.type(product.operands[0]).rank();
+  Ints axes(isMatrix ? 1 : rank - 1);
+  std::iota(axes.begin(), axes.end(), rank - std::ssize(axes));
+  Scaled input = scaled(b, product.operands[0], axes);
+  ValueIds given = std::exchange(product.operands, {input.codes, product.operands[1]});
+
+  std::optional<Scaled> columns;
+  if (!target.type(given[1]).isQuantized()) {
+    columns = scaled(b, given[1], {target.type(given[1]).rank() - 2});
+    product.operands[1] = columns->codes;
+  }
+  ValueId sums = b.node(std::move(product));
+  last.operands = {columns ? b.mul(sums, columns->scales) : sums, input.scales};
+  if (given.size() > 2) {
+    Shape channels(isMatrix ? 1 : rank - 1, 1);
+    channels[0] = target.type(given[2]).dim(0);
+    ValueId bias = isMatrix ? given[2] : b.reshape(given[2], channels);
+    last.operands = {b.op("Mul", last.operands), bias};
+    last.op = "Add";
+  }
+  QC_TRY(b.status());
+  return last;
+}
+
+} // namespace qc
