@@ -45,8 +45,12 @@ Expr powerOfTwo(ElemKind kind, const Expr &exponent) {
 }
 
 Expr expNearZero(const Expr &r) {
-  if (r.kind() == Float32)
-    return polynomial(r, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720});
+  if (r.kind() == Float32) {
+    // Taking the terms in pairs halves the chain of operations that wait for each other.
+    Expr square = r * r;
+    Expr rest = r * (1.0 / 6) + 0.5 + square * (r * (1.0 / 120) + 1.0 / 24 + square * (1.0 / 720));
+    return r + square * rest + 1;
+  }
   Expr series = Expr::number(Float64, 1);
   for (int term = 13; term > 0; --term)
     series = series * (r * (1.0 / term)) + 1;
@@ -60,6 +64,23 @@ Expr atanhSeries(const Expr &square) {
   while ((degree -= 2) > 0)
     series = series * square + 2.0 / degree;
   return series;
+}
+
+/// exp(x) as exp(r) and n in 2^n * exp(r), with n = round(x / ln 2) and so |r| <= ln 2 / 2.
+std::pair<Expr, Expr> splitExp(const Expr &x) {
+  Expr rounder = Expr::number(x.kind(), std::ldexp(1.5, fractionBitsOf(x.kind())));
+  Expr shifted = x * std::numbers::log2e + rounder;
+  Expr n = shifted - rounder;
+  return {expNearZero(x - n * ln2High - n * ln2Low),
+          bitcast(bitsKind(x), shifted) - bitcast(bitsKind(x), rounder)};
+}
+
+/// 1 + exp(x), where no denormal matters. In float32 it is infinite from 88.4 on, a little early.
+Expr onePlusExp(const Expr &x) {
+  if (x.kind() != Float32)
+    return exp(x) + 1;
+  auto [fraction, exponent] = splitExp(clamp(x, -80, 89));
+  return fraction * powerOfTwo(Float32, exponent) + 1;
 }
 
 Expr wholePower(const Expr &base, int exponent) {
@@ -131,16 +152,11 @@ Expr fromHalfBits(const Expr &bits) {
 }
 
 Expr exp(const Expr &x) {
-  // exp(x) = 2^n * exp(r), with n = round(x / ln 2) and |r| <= ln 2 / 2.
-  Expr bounded = x.kind() == Float32 ? clamp(x, -104, 89) : clamp(x, -746, 710);
-  Expr rounder = Expr::number(x.kind(), std::ldexp(1.5, fractionBitsOf(x.kind())));
-  Expr shifted = bounded * std::numbers::log2e + rounder;
-  Expr n = shifted - rounder;
-  Expr r = bounded - n * ln2High - n * ln2Low;
-  // Two factors reach the denormals and infinity, which one exponent field cannot.
-  Expr exponent = bitcast(bitsKind(x), shifted) - bitcast(bitsKind(x), rounder);
+  // Two factors reach the denormals and the largest floats, which one exponent field cannot.
+  auto [fraction, exponent] =
+      splitExp(x.kind() == Float32 ? clamp(x, -104, 89) : clamp(x, -746, 710));
   Expr half = exponent >> 1;
-  return expNearZero(r) * powerOfTwo(x.kind(), half) * powerOfTwo(x.kind(), exponent - half);
+  return fraction * powerOfTwo(x.kind(), half) * powerOfTwo(x.kind(), exponent - half);
 }
 
 Expr log(const Expr &x) {
@@ -169,7 +185,7 @@ Expr log1p(const Expr &x) {
 
 Expr tanh(const Expr &x) {
   Expr nearZero = x * polynomial(x * x, {1, -1.0 / 3, 2.0 / 15, -17.0 / 315, 62.0 / 2835});
-  Expr elsewhere = withSignOf(x, 1 - 2 / (exp(abs(x) * 2) + 1));
+  Expr elsewhere = withSignOf(x, 1 - 2 / onePlusExp(abs(x) * 2));
   return select(less(abs(x), 0.3), nearZero, elsewhere);
 }
 
@@ -185,7 +201,7 @@ Expr erf(const Expr &x) {
   return clamp(select(less(square, reach * reach), x * above / below, x), -1, 1);
 }
 
-Expr sigmoid(const Expr &x) { return 1 / (exp(-x) + 1); }
+Expr sigmoid(const Expr &x) { return 1 / onePlusExp(-x); }
 
 Expr sin(const Expr &x) { return shiftedSine(x, 0); }
 Expr cos(const Expr &x) { return shiftedSine(x, 0.5); }

@@ -72,7 +72,10 @@ private:
     lanes_ = static_cast<int>(
         std::bit_floor<uint64_t>(std::min<int64_t>(channels_, step_.target().lanes())));
     // Two registers of sums pack into bytes more cheaply than one, unless much of it is overlap.
-    vectors_ = channels_ >= 2 * lanes_ && roundUp(channels_, 2 * lanes_) * 8 <= roundUp(channels_, lanes_) * 9 ? 2 : 1;
+    vectors_ = channels_ >= 2 * lanes_ &&
+                       roundUp(channels_, 2 * lanes_) * 8 <= roundUp(channels_, lanes_) * 9
+                   ? 2
+                   : 1;
     int64_t spare = std::min<int64_t>(tapsPerRow_, 5) + 3;
     int64_t widest = std::min<int64_t>((step_.target().vectorRegisters() - spare) / vectors_, 8);
     auto cost = [&](int64_t tile) {
@@ -121,13 +124,15 @@ private:
                   weights);
       return carried;
     });
+    std::vector<VectorPoints> outputs;
     for (int64_t x = 0; x < tileWidth_; ++x) {
       auto own = sums.begin() + x * vectors_;
       VectorPoints points{axes, ChannelAxis, static_cast<int>(blockChannels()),
                           step_.joinLanes({own, own + vectors_})};
       points.axes[WidthAxis] = step_.CreateNSWAdd(axes[WidthAxis], step_.index(x));
-      ExprEmitter(step_, points).emitStores(stores_);
+      outputs.push_back(points);
     }
+    emitStoresAt(step_, outputs, stores_);
   }
 
   /// Goes through the input once, in the direction that keeps each output's taps in order.

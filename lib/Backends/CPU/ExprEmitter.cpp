@@ -158,6 +158,33 @@ void ExprEmitter::emitStores(const std::vector<Store> &stores) {
   }
 }
 
+void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
+                  const std::vector<Store> &stores) {
+  constexpr int longChain = 20;
+  constexpr int registersInStep = 6;
+  Exprs values;
+  for (const Store &store : stores)
+    values.push_back(store.value);
+  bool isLong =
+      std::ranges::any_of(values, [](const Expr &value) { return value.depth() >= longChain; });
+  for (auto next = vectors.begin(); next != vectors.end();) {
+    std::vector<ExprEmitter> group;
+    for (int lanes = 0;
+         next != vectors.end() && lanes < (isLong ? registersInStep * step.target().lanes() : 1);
+         ++next) {
+      group.emplace_back(step, *next);
+      lanes += next->lanes;
+    }
+    forEachNode(values, [&](const Expr &node) {
+      for (ExprEmitter &emitter : group)
+        if (node.usesAccumulator())
+          emitter.emit(node);
+    });
+    for (ExprEmitter &emitter : group)
+      emitter.emitStores(stores);
+  }
+}
+
 std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel) {
   std::vector<LinearIndex> offsets;
   for (const Store &store : kernel.stores)

@@ -43,6 +43,11 @@ private:
   std::unordered_map<Expr, Value *> vectors_;
 };
 
+/// Does the stores at each of `vectors`. A long formula goes through a few of them in step, because
+/// a processor looks too short a way ahead to overlap them by itself.
+void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
+                  const std::vector<Store> &stores);
+
 /// One operation on operands that are already emitted. `expr` gives the kinds and ranges.
 Value *emitOperation(StepEmitter &step, const Expr &expr, const Values &operands);
 

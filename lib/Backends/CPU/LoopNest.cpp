@@ -62,9 +62,11 @@ Kernel mergeIntoRows(const Program &program, const Kernel &kernel, std::optional
 /// Several registers at a time hide a reduction's latency and let narrow results be packed.
 int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
   int native = step.target().lanes();
-  int widest = !isContiguous(step.program(), kernel, VectorAxis) ? native
-               : kernel.reducedExtents().empty()                 ? 2 * native
-                                                                 : 4 * native;
+  const auto *reduction = std::get_if<Reduction>(&kernel.form);
+  // An interleaved reduction has many partial results in flight already.
+  bool takesOne =
+      !isContiguous(step.program(), kernel, VectorAxis) || (reduction && reduction->isInterleaved);
+  int widest = takesOne ? native : 4 * native;
   int64_t extent = kernel.extents[VectorAxis].bounds().highest;
   // A row that turns out shorter than the vector is done an element at a time.
   if (kernel.extents[VectorAxis].bounds().lowest < widest &&
@@ -76,25 +78,23 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
   return lanes;
 }
 
-void emitPoints(StepEmitter &step, const Kernel &kernel, VectorPoints points) {
-  if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
-    points.accumulator = emitReduction(step, *reduction, points);
-  ExprEmitter(step, points).emitStores(kernel.stores);
-}
-
 } // namespace
 
 StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
-  const auto *reduction = std::get_if<Reduction>(&original.form);
+  bool isAlongTerms = vectorizesAlongTerms(step.program(), original);
   Kernel kernel = mergeIntoRows(step.program(), original,
-                                reduction && vectorizesAlongTerms(*reduction)
-                                    ? std::nullopt
-                                    : cheapestVectorAxis(step.program(), original, true));
+                                isAlongTerms ? std::nullopt
+                                             : cheapestVectorAxis(step.program(), original, true));
   const Dim &extent = kernel.extents[VectorAxis];
   int lanes = chooseLanes(step, kernel);
   Dim vectors = ceilDiv(extent, lanes);
   int64_t tilesPerRow = ceilDiv(vectors.bounds().highest, vectorsPerTile);
 
+  auto emitPoints = [&](VectorPoints points) {
+    if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
+      points.accumulator = emitReduction(step, *reduction, points, isAlongTerms);
+    ExprEmitter(step, points).emitStores(kernel.stores);
+  };
   step.forEachTile([&](Value *tile) {
     Value *row = step.CreateUDiv(tile, step.index(tilesPerRow));
     Value *part = step.CreateURem(tile, step.index(tilesPerRow));
@@ -111,8 +111,7 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
         extent, lanes,
         [&] {
           step.loop(first, end, [&](Value *vector) {
-            emitPoints(step, kernel,
-                       {{row, step.blockStart(vector, lanes, extent)},
+            emitPoints({{row, step.blockStart(vector, lanes, extent)},
                         VectorAxis,
                         lanes,
                         nullptr,
@@ -121,7 +120,7 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
           return Values();
         },
         [&] {
-          step.loop(extent, [&](Value *position) { emitPoints(step, kernel, {{row, position}}); });
+          step.loop(extent, [&](Value *position) { emitPoints({{row, position}}); });
           return Values();
         });
   });

@@ -97,6 +97,7 @@ void MatrixEmitter::emitEpilogue(const Tile &tile, const Values &sums) {
   int count = static_cast<int>(std::min(tiling_.panelColumns, columns_.bounds().highest));
   int native = step_.target().lanes();
   int widest = isContiguous(step_.program(), {.stores = stores_}, ColumnAxis) ? 4 * native : native;
+  std::vector<VectorPoints> vectors;
   for (int i = 0; i < tiling_.tileRows; ++i) {
     auto own = sums.begin() + i * tiling_.panelVectors;
     Value *row = step_.joinLanes({own, own + tiling_.panelVectors});
@@ -104,11 +105,11 @@ void MatrixEmitter::emitEpilogue(const Tile &tile, const Values &sums) {
       lanes = std::min<int>(std::bit_floor<unsigned>(count - first), widest);
       Values axes = {rowAt(tile.rowTile, step_.index(i)), tile.group,
                      step_.CreateNSWAdd(tile.firstColumn, step_.index(first))};
-      ExprEmitter(step_, {axes, ColumnAxis, lanes, step_.lanesOf(row, first, lanes),
-                          lanes <= native && isMultiple(columns_, lanes)})
-          .emitStores(stores_);
+      vectors.push_back({axes, ColumnAxis, lanes, step_.lanesOf(row, first, lanes),
+                         lanes <= native && isMultiple(columns_, lanes)});
     }
   }
+  emitStoresAt(step_, vectors, stores_);
 }
 
 /// For a run with fewer columns than a panel.

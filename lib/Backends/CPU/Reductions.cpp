@@ -9,9 +9,10 @@ constexpr int64_t maxUnrolledTerms = 9;
 
 class ReductionEmitter {
 public:
-  ReductionEmitter(StepEmitter &step, const Reduction &reduction, VectorPoints points)
+  ReductionEmitter(StepEmitter &step, const Reduction &reduction, VectorPoints points,
+                   bool isAlongTerms)
       : step_(step), reduction_(reduction), points_(std::move(points)),
-        firstAxis_(points_.axes.size()), isAlongTerms_(vectorizesAlongTerms(reduction)) {
+        firstAxis_(points_.axes.size()), isAlongTerms_(isAlongTerms) {
     points_.axes.resize(firstAxis_ + reduction.extents.size());
     if (isAlongTerms_) {
       points_.vectorAxis = static_cast<int>(points_.axes.size()) - 1;
@@ -20,12 +21,12 @@ public:
     }
   }
 
-  /// The partial results of an interleaved reduction are the lanes of one vector, or, if its rows
-  /// are shorter than that, a vector each.
+  /// The partial results of an interleaved reduction are the lanes of one vector, or a vector each.
   Value *emit() {
-    bool hasShortRows = reduction_.isInterleaved && !isAlongTerms_;
-    Values partials =
-        emitAxis(0, Values(hasShortRows ? reduction_.extents.back().value() : 1, identity()));
+    bool hasVectorEach = reduction_.isInterleaved && !isAlongTerms_;
+    int64_t count =
+        hasVectorEach ? std::min<int64_t>(reduction_.extents.back().value(), Reduction::lanes) : 1;
+    Values partials = emitAxis(0, Values(count, identity()));
     for (size_t half = Reduction::lanes / 2; half > 0; half /= 2) {
       if (isAlongTerms_)
         partials[0] =
@@ -56,7 +57,8 @@ private:
       return {combine(partials[0], term())};
     const Dim &extent = reduction_.extents[axis];
     if (reduction_.isInterleaved && axis + 1 == reduction_.extents.size())
-      return isAlongTerms_ ? Values{emitRow(extent, partials[0])} : emitShortRow(partials);
+      return isAlongTerms_ ? Values{emitRow(extent, partials[0])}
+                           : emitRowOfVectors(extent.value(), partials);
     auto at = [&](Value *position, const Values &soFar) {
       points_.axes[firstAxis_ + axis] = position;
       return emitAxis(axis + 1, soFar);
@@ -69,12 +71,19 @@ private:
     return partials;
   }
 
-  Values emitShortRow(Values partials) {
-    for (size_t position = 0; position < partials.size(); ++position) {
-      points_.axes.back() = step_.index(position);
-      partials[position] = combine(partials[position], term());
-    }
-    return partials;
+  Values emitRowOfVectors(int64_t extent, const Values &partials) {
+    auto addRound = [&](Value *round, Values soFar, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        points_.axes.back() = step_.multiplyAdd(round, Reduction::lanes, step_.index(i));
+        soFar[i] = combine(soFar[i], term());
+      }
+      return soFar;
+    };
+    int64_t rounds = extent / Reduction::lanes;
+    Values result = step_.loop(rounds, partials, [&](Value *round, const Values &soFar) {
+      return addRound(round, soFar, Reduction::lanes);
+    });
+    return addRound(step_.index(rounds), result, extent % Reduction::lanes);
   }
 
   Value *emitRow(const Dim &extent, Value *partial) {
@@ -127,13 +136,22 @@ private:
 
 } // namespace
 
-bool vectorizesAlongTerms(const Reduction &reduction) {
-  return reduction.isInterleaved && (!reduction.extents.back().isConstant() ||
-                                     reduction.extents.back().value() >= Reduction::lanes);
+bool vectorizesAlongTerms(const Program &program, const Kernel &kernel) {
+  const auto *reduction = std::get_if<Reduction>(&kernel.form);
+  if (!reduction || !reduction->isInterleaved)
+    return false;
+  const Dim &length = reduction->extents.back();
+  if (!length.isConstant() || length.value() < Reduction::lanes)
+    return !length.isConstant();
+  Kernel terms{.form = *reduction};
+  std::optional<int> across = cheapestVectorAxis(program, kernel, true);
+  return !across || !isContiguous(program, terms, *across) ||
+         isContiguous(program, terms, kernel.rank() + std::ssize(reduction->extents) - 1);
 }
 
-Value *emitReduction(StepEmitter &step, const Reduction &reduction, const VectorPoints &points) {
-  return ReductionEmitter(step, reduction, points).emit();
+Value *emitReduction(StepEmitter &step, const Reduction &reduction, const VectorPoints &points,
+                     bool isAlongTerms) {
+  return ReductionEmitter(step, reduction, points, isAlongTerms).emit();
 }
 
 } // namespace qc::cpu

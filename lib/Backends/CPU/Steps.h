@@ -9,10 +9,11 @@ namespace qc::cpu {
 StepShape emitLoopNest(StepEmitter &step, const Kernel &kernel);
 StepShape emitSequence(StepEmitter &step, const Kernel &kernel);
 
-/// Whether lanes run along the reduction's last axis, so that it takes one point at a time.
-bool vectorizesAlongTerms(const Reduction &reduction);
+/// Whether lanes should run along a reduction's last axis, so that it takes one point at a time.
+bool vectorizesAlongTerms(const Program &program, const Kernel &kernel);
 /// The accumulator at `points`, whose axes come just before the reduction's own.
-Value *emitReduction(StepEmitter &step, const Reduction &reduction, const VectorPoints &points);
+Value *emitReduction(StepEmitter &step, const Reduction &reduction, const VectorPoints &points,
+                     bool isAlongTerms);
 
 /// Contractions, in the forms that scheduleForCpu() leaves. The weights are constant in a packed
 /// product, and computed in a streamed one.

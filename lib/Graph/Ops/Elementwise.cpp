@@ -245,7 +245,7 @@ OpDefs activationOps() {
       activation("HardSigmoid", "clip(alpha * x + beta, 0, 1)", {{"alpha", 0.2F}, {"beta", 0.5F}},
                  [](X x, A a) { return hardSigmoid(x, a.real("alpha"), a.real("beta")); }),
       activation("Swish", "x * sigmoid(alpha * x)", {{"alpha", 1.0F}},
-                 [](X x, A a) { return x / (exp(x * -a.real("alpha")) + 1); }),
+                 [](X x, A a) { return x * sigmoid(x * a.real("alpha")); }),
       activation("Elu", "x, or alpha * (exp(x) - 1) where it is negative", {{"alpha", 1.0F}},
                  [](X x, A a) { return elu(x, x, a.real("alpha")); }),
       activation("Celu", "x, or alpha * (exp(x / alpha) - 1) where it is negative",
