@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from helpers import fail, load_results, succeed
+from helpers import fail, load_results, report, sqnr, succeed
 from onnx import helper, numpy_helper
 from onnx_support import BACKENDS, Arrays, assert_same, reexport, run_ort, run_qc
 
@@ -241,6 +241,49 @@ def test_one_step_needs_no_loop(tmp_path: Path) -> None:
     model = recurrent_model("LSTM", 1)
     check(model, [{"x": normal(1, 3, 4), "lengths": np.ones(3, np.int32)}], tmp_path)
     assert "Loop" not in dump(model, tmp_path)
+
+
+@pytest.mark.parametrize("op", GATES)
+def test_recurrent_products_become_integer(op: str, tmp_path: Path) -> None:
+    model = recurrent_model(op, "t", direction="bidirectional")
+    inputs = {"x": normal(6, 3, 4), "lengths": np.array([6, 2, 4], np.int32)}
+    source, sample, path = tmp_path / "float.onnx", tmp_path / "x.npz", tmp_path / "qdq.onnx"
+    onnx.save(model, source)
+    np.savez(sample, **inputs)
+    summary = report("qc-quantize", source, "--data", sample, "-o", path)
+    assert summary["multiply_add_shares"]["int8"] == 1
+    quantized = onnx.load(path)
+    onnx.checker.check_model(quantized, full_check=True)
+    results = [run_qc(quantized, inputs, tmp_path, backend)[0] for backend in BACKENDS]
+    assert len({result.tobytes() for result in results}) == 1
+    for result in (results[0], run_ort(quantized, inputs)[0]):
+        assert sqnr(result, run_ort(model, inputs)[0]) > 25
+
+
+def test_a_decoder_layer_with_free_lengths(tmp_path: Path) -> None:
+    model = parse(
+        """(float[b,s,16] x, int64[b,s] at, float[b,2,p,4] pk, float[b,2,p,4] pv)
+            => (float[b,s,16] y, float[b,2,t,4] keys, float[b,2,t,4] values) {
+          n = RMSNormalization(x, gain)
+          q = RotaryEmbedding<num_heads=4>(n, cos, sin, at)
+          k = MatMul(n, w)
+          a, keys, values =
+            Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, k, "", pk, pv)
+          y = LayerNormalization(a, gain, gain)
+        }""",
+        opset=23,
+        gain=normal(16),
+        w=normal(16, 8) / 4,
+        cos=normal(9, 2),
+        sin=normal(9, 2),
+    )
+    inputs = {"x": normal(2, 3, 16), "pk": normal(2, 2, 5, 4), "pv": normal(2, 2, 5, 4)}
+    check(model, [inputs | {"at": RANDOM.integers(0, 9, (2, 3))}], tmp_path)
+
+
+def test_repeats_may_be_free_dimensions(tmp_path: Path) -> None:
+    model = parse("(float[n,m] x) => (float[a,b] y) { s = Shape(x) y = Tile(x, s) }")
+    check(model, [{"x": normal(2, 3)}], tmp_path)
 
 
 def test_float16_is_float32_inside(tmp_path: Path) -> None:

@@ -108,7 +108,25 @@ Result<NodeSpec> expand(NodeImport &node) {
 }
 
 Result<NodeSpec> tile(NodeImport &node) {
-  return NodeSpec{"Tile", {node.input(0)}, {{"repeats", QC_TRY(node.integers(1))}}};
+  const Shape &from = node.shape(0);
+  Shape repeats = QC_TRY(node.sizes(1));
+  if (isStatic(repeats))
+    return NodeSpec{"Tile", {node.input(0)}, {{"repeats", extentsOf(repeats)}}};
+  if (repeats.size() != from.size())
+    return invalidInput("repeats ", toString(repeats), " do not fit ", toString(from));
+  // A repeated axis gets a new one before it, along which it is broadcast.
+  Shape spaced, spread, to;
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (repeats[axis] != 1) {
+      spaced.emplace_back(1);
+      spread.push_back(repeats[axis]);
+    }
+    spaced.push_back(from[axis]);
+    spread.push_back(from[axis]);
+    to.push_back(from[axis] * repeats[axis]);
+  }
+  ValueId x = QC_TRY(node.add(reshapeSpec(node.input(0), spaced)));
+  return reshapeSpec(QC_TRY(node.add({"Expand", {x}, {{"shape", spread}}})), to);
 }
 
 Result<NodeSpec> moveBlocks(NodeImport &node) {
