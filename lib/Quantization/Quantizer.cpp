@@ -276,8 +276,10 @@ Result<Graph> checkedAndWidened(const Graph &graph, const QuantizeOptions &optio
                         options.blockSize);
   QC_TRY(linkStates(graph, options.states));
   Graph widened = QC_TRY(widenHalves(graph));
-  QC_TRY(matchNodes(widened, options.keepFloat));
-  return widened;
+  NodeSet kept = QC_TRY(matchNodes(widened, options.keepFloat));
+  // A bag's table is packed for the Gather inside it.
+  return expandComposites(
+      widened, [&](const Node &node) { return node.is("EmbeddingBag") && !kept.contains(&node); });
 }
 
 } // namespace

@@ -56,6 +56,13 @@ Monomial monomialOf(const RuleContext &context, const NodeSpec &node) {
   return monomial;
 }
 
+/// A constant with one element may still have more axes than x.
+bool keepsRank(const RuleContext &context, const NodeSpec &node, ValueId x) {
+  return std::ranges::all_of(node.operands, [&](ValueId operand) {
+    return context.graph().type(operand).rank() <= context.graph().type(x).rank();
+  });
+}
+
 /// The coefficients of 1, x, x^2 and x^3.
 using Cubic = std::array<double, 4>;
 
@@ -176,7 +183,7 @@ Replacement joinGelu(RuleContext &context, const NodeSpec &node) {
     return noMatch;
   for (auto [x, gate] : bothOrders({factors[0].first, factors[1].first}))
     if (std::optional<std::string> form = geluFormOf(context, x, gate);
-        form && context.graph().type(gate) == context.graph().type(x))
+        form && keepsRank(context, node, x))
       return std::optional(NodeSpec{"Gelu", {x}, {{"approximate", *form}}});
   return noMatch;
 }
@@ -197,10 +204,7 @@ Replacement joinNormalization(RuleContext &context, const NodeSpec &node) {
   if (!squared || (*squared != x && (!uncentered || centeredOf(context, *squared) != uncentered)))
     return noMatch;
   const Type &type = context.graph().type(x);
-  if (!type.shape().back().isConstant() ||
-      !std::ranges::all_of(node.operands, [&](ValueId operand) {
-        return context.graph().type(operand).rank() <= type.rank();
-      }))
+  if (!type.shape().back().isConstant() || !keepsRank(context, node, x))
     return noMatch;
   int64_t length = type.shape().back().value();
   std::optional<Tensor> scale = factors.size() == 3 ? rowBeside(context, factors[2].first, x)

@@ -1,4 +1,4 @@
-// Preparing, profiling and quantizing inside branches and loops, and in float16.
+// Preparing, profiling and quantizing inside branches and loops, past selections, and in float16.
 #include "Network.h"
 
 #include "qc/Quantization/Fidelity.h"
@@ -76,6 +76,36 @@ TEST(Bodies, ALoopMultipliesInIntegers) {
   std::vector<Tensor> actual = run(graph, {b.sample});
   EXPECT_EQ(run(graph, {b.sample}, {"cpu"}), actual);
   EXPECT_GT(sqnr(actual[0], run(b.graph, {b.sample})[0]), 30);
+}
+
+TEST(Selections, AreProfiledAndQuantizedThrough) {
+  Network b(1, {12, 16});
+  ValueId hidden = b.fullyConnected(b.x, b.floats({16, 16}));
+  ValueId isKept = b.op("Greater", {b.mean(b.x, {1}, false), b.scalar(0)});
+  ValueId found = b.op("NonZero", {isKept}, {{"count_name", "kept"}});
+  ValueId rows = b.op("Gather", {hidden, b.reshape(found, {b.type(found).dim(1)})});
+  ValueId best = b.op("TopK", {rows}, {{"axis", 1}, {"k", Shape{8}}});
+  b.output("positions", b.result(best, 1));
+  b.end(b.fullyConnected(best, b.floats({4, 8})));
+  auto [graph, summary] = b.quantized();
+  EXPECT_EQ(summary.int8Share(), 1);
+  checkIntegerKernels(graph);
+  for (const Node &node : graph.nodes())
+    EXPECT_FALSE(node.is("TopK") && graph.type(node.operands[0]).isQuantized());
+  EXPECT_EQ(run(graph, {b.sample}, {"cpu"}), run(graph, {b.sample}));
+  EXPECT_GT(must(measureFidelity(b.graph, graph, *samplesFromMemory({{b.sample}})))[1].sqnr, 30);
+}
+
+TEST(Selections, WhatOnlyOneModelSelectsCountsAsError) {
+  auto positionsAbove = [](float threshold) {
+    Builder b;
+    ValueId isKept = b.op("Greater", {b.input("x", {4}), b.scalar(threshold)});
+    b.output("y", b.op("NonZero", {isKept}, {{"count_name", "kept"}}));
+    return must(b.finish());
+  };
+  auto samples = samplesFromMemory({{Tensor::of<float>({4}, {0, 5, 5, 1})}});
+  EXPECT_DOUBLE_EQ(must(measureFidelity(positionsAbove(0), positionsAbove(2), *samples))[0].sqnr,
+                   10 * std::log10((1.0 + 4 + 9) / 9));
 }
 
 TEST(Float16, IsQuantizedBetweenItsOwnInputsAndOutputs) {

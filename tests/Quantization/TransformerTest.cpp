@@ -209,5 +209,17 @@ TEST(Embedding, LargeTablesArePackedByRow) {
       must(quantize(graph, ranges, {.keepFloat = {"op:Gather"}})).graph.nodes()[0].is("Gather"));
 }
 
+TEST(Embedding, ABagReadsPackedRows) {
+  Random random(1);
+  Builder b;
+  b.output("y", b.op("EmbeddingBag", {b.constant(random.floats({4096, 16})),
+                                      b.input("tokens", {5}, ElemKind::Int64),
+                                      b.constant(Tensor::of<int64_t>({2}, {2, 3}))}));
+  Graph graph = must(prepare(must(b.finish())));
+  Graph packed = must(quantize(graph, {})).graph;
+  EXPECT_EQ(packed.type(firstOf(packed, "GatherFusedRows").operands[0]).kind(), ElemKind::UInt8);
+  EXPECT_GT(fidelityOf(packed, graph, {random.integers(Type(ElemKind::Int64, {5}), 0, 4095)}), 40);
+}
+
 } // namespace
 } // namespace qc::test

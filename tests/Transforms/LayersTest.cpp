@@ -46,6 +46,11 @@ TEST(Prepare, JoinsGeluAndNormalizations) {
       {"a factored cubic", "Gelu", [](Sketch &b) { return cubeGelu(b, 0.044715F); }},
       {"another cubic", "Mul Mul Mul Add Mul Mul Tanh Add Mul",
        [](Sketch &b) { return cubeGelu(b, 0.05F); }},
+      {"a half that adds an axis", "Mul Erf Add Mul Mul",
+       [](Sketch &b) {
+         ValueId gate = b.add(b.op("Erf", {b.mul(b.x, b.scalar(0.70710678F))}), b.scalar(1));
+         return b.mul(b.mul(b.x, gate), b.constant(Tensor::of<float>({1, 1, 1, 1, 1}, {0.5F})));
+       }},
       {"no scale", "RMSNormalization", [](Sketch &b) { return normalized(b, b.x); }},
       {"scale and bias", "LayerNormalization",
        [](Sketch &b) {
