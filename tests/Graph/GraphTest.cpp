@@ -12,7 +12,8 @@ TEST(OpTable, IsSortedAndComplete) {
   for (const OpDef &op : allOps()) {
     EXPECT_EQ(findOp(op.name), &op);
     EXPECT_FALSE(op.summary.empty()) << op.name;
-    EXPECT_EQ(op.weightChannelAxis && op.productsPerOutput, op.rule == QuantRule::Multiplies)
+    EXPECT_EQ(op.weightChannelAxis && op.productsPerOutput,
+              op.rule == QuantRule::Multiplies || op.name.ends_with("Integer"))
         << op.name;
   }
   EXPECT_EQ(findOp("Con"), nullptr);

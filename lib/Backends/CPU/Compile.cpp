@@ -4,8 +4,6 @@
 #include "Steps.h"
 #include "qc/Support/StandardFloats.h"
 
-#include <iostream>
-
 namespace qc::cpu {
 namespace {
 
@@ -62,13 +60,6 @@ public:
       if (const auto *contraction = std::get_if<Contraction>(&kernel.form))
         addBorderFill(contraction->input.buffer);
       addTiles([&](StepEmitter &step) { return emitKernel(step, kernel); });
-      if (std::getenv("QC_DUMP"))
-        std::cerr << "K " << steps_.size() - 1 << " " << kernel.form.index() << " "
-                  << product(capacityOf(kernel.extents)) *
-                         product(capacityOf(kernel.reducedExtents()))
-                  << " [" << join(capacityOf(kernel.extents), ",") << "]["
-                  << join(capacityOf(kernel.reducedExtents()), ",") << "]" << kernel.name << "/"
-                  << kernel.stores.size() << "\n"; // DEBUG
       for (const auto &[listed, id] : completed[position]) {
         const Buffer &buffer = program_.buffer(id);
         int64_t offset =
@@ -169,7 +160,7 @@ void emitCompleteTensors(ModuleState &state, const CompiledSteps &compiled) {
 Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
                                 llvm::Module &module) {
   StandardFloats floats;
-options.prefersUnsignedCodes = true;
+  options.prefersUnsignedCodes = true;
   Program program = QC_TRY(lower(graph, options));
   scheduleForCpu(program);
   MemoryPlan memory = QC_TRY(planMemory(program));

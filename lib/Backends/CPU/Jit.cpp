@@ -6,9 +6,6 @@
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IR/Module.h>
 
-#include <chrono>
-#include <iostream>
-
 namespace qc {
 namespace cpu {
 namespace {
@@ -52,16 +49,6 @@ public:
     return {};
   }
 
-  ~JitExecutable() override {
-    for (size_t i = 0; i < times_.size(); ++i)
-      if (!times_[i].empty()) {
-        std::ranges::sort(times_[i]);
-        std::cerr << "T " << i << " " << times_[i][times_[i].size() / 4] << "\n";
-      }
-  } // DEBUG
-  std::vector<std::vector<double>> times_;
-  std::chrono::steady_clock::time_point last_; // DEBUG
-
   Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
              DimBindings &sizes, const Observer &observer) override {
     QC_TRY(signature_->check(inputs.size(), outputs.size(), sizes));
@@ -72,20 +59,6 @@ public:
       static_cast<JitExecutable *>(self)->show(step);
     };
     qcWatch(context_.get(), observer ? +afterStep : nullptr, this);
-    if (std::getenv("QC_DUMP")) {
-      times_.resize(steps_.size());
-      last_ = std::chrono::steady_clock::now();
-      qcWatch(
-          context_.get(),
-          [](void *p, int64_t step) {
-            auto *self = static_cast<JitExecutable *>(p);
-            auto now = std::chrono::steady_clock::now();
-            self->times_[step].push_back(
-                std::chrono::duration<double, std::micro>(now - self->last_).count());
-            self->last_ = now;
-          },
-          this);
-    } // DEBUG
     if (qcRun(context_.get(), inputs.data(), outputs.data()) != QcOk)
       return invalidInput(qcFailure(context_.get()));
     sizes.merge(presentSizes());
