@@ -43,8 +43,8 @@ POSITIONS = [
     *(
         Case(
             11,
-            "float[n,w,4] x, float[n,h,w] scores",
-            f"a = Abs(x); y = NonMaxSuppression<center_point_box={centered}>(a, scores, most, t, t)",
+            "float[n,w,4] x, float[n,h,w] s",
+            f"a = Abs(x); y = NonMaxSuppression<center_point_box={centered}>(a, s, most, t, t)",
             f"{ints(most=[most])}, {floats('t', 0.1)}",
         )
         for centered, most in ((0, 2**62), (1, 3))
@@ -102,8 +102,8 @@ RESAMPLINGS = [
     *(
         Case(
             16,
-            f"{FREE_IMAGE}, float[n,w,3,2] grid",
-            f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={i % 2}>(x, grid)',
+            f"{FREE_IMAGE}, float[n,w,3,2] g",
+            f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={i % 2}>(x, g)',
         )
         for i, padding in enumerate(("zeros", "border", "reflection", "reflection"))
         for mode in ("bilinear", "nearest", "bicubic")
@@ -122,7 +122,10 @@ def test_ranges_of_sizes(case: Case, tmp_path: Path) -> None:
     names = {dim.dim_param for dim in dims} - {""}
     ranges = [f"--dim={name}=1..{FREE_SIZES[name] + 9}" for name in names]
     np.savez(tmp_path / "sample.npz", **inputs)
-    for file, backend in [*(("model.onnx", each) for each in BACKENDS), ("again.onnx", BACKENDS[0])]:
+    for file, backend in [
+        *(("model.onnx", each) for each in BACKENDS),
+        ("again.onnx", BACKENDS[0]),
+    ]:
         files = [tmp_path / file, "--data", tmp_path / "sample.npz", "-o", tmp_path / "out"]
         succeed("qc-run", *files, "--backend", backend, *ranges)
         assert_same([load_results(tmp_path / "out")["sample"]["y"]], expected)
@@ -151,7 +154,9 @@ def test_refusals(inputs: str, body: str, message: str, tmp_path: Path) -> None:
 
 
 def test_a_seed_gives_the_same_draws_everywhere(tmp_path: Path) -> None:
-    model, sample = Case(13, "float[3,40] x", "y = Multinomial<sample_size=500, seed=7.0>(x)").build()
+    model, sample = Case(
+        13, "float[3,40] x", "y = Multinomial<sample_size=500, seed=7.0>(x)"
+    ).build()
     reexport(model, tmp_path)
     np.savez(tmp_path / "sample.npz", **sample)
     draws = []

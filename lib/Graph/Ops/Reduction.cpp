@@ -38,12 +38,12 @@ Result<Types> inferReduce(const NodeSignature &node) {
   if (std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end())
     return invalidInput("axes [", join(axes), "] do not ascend");
   Shape shape = input.shape();
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    QC_TRY(checkAxis(*axis, input));
+  for (int64_t axis : Ints(axes.rbegin(), axes.rend())) {
+    QC_TRY(checkAxis(axis, input));
     if (node.attributes.integer("keepdims") != 0)
-      shape[*axis] = 1;
+      shape[axis] = 1;
     else
-      shape.erase(shape.begin() + *axis);
+      shape.erase(shape.begin() + axis);
   }
   return Types{input.withShape(shape)};
 }

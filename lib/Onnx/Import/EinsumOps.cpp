@@ -26,8 +26,8 @@ Result<Labels> parseTerm(const std::string &term, const std::function<int64_t(in
   if (!std::ranges::all_of(labels, isLetter) || labels.size() > limits::maxRank)
     return invalidInput("its equation has the term ", quote(term));
   int64_t count = dots == Labels::npos ? 0 : hidden(std::ssize(labels));
-  for (char label = 1; label <= count; ++label)
-    labels.insert(dots, 1, label);
+  for (int64_t label = 1; label <= count; ++label)
+    labels.insert(dots, 1, static_cast<char>(label));
   return labels;
 }
 
