@@ -2,18 +2,37 @@
 
 #include "qc/Graph/Builder.h"
 
+#include <ranges>
+
 namespace qc {
 namespace {
 
+void collectSizesUsedBy(const Node &node, std::set<std::string> &names) {
+  for (const auto &[name, attribute] : node.attributes)
+    if (const auto *shape = std::get_if<Shape>(&attribute))
+      for (const Dim &dim : *shape)
+        dim.collectSymbols(names);
+  for (const std::shared_ptr<const Graph> &body : node.bodies)
+    for (const Node &inner : body->nodes())
+      collectSizesUsedBy(inner, names);
+}
+
+/// A node that finds a size is needed for that size, even if nothing reads its results.
 std::vector<bool> neededValues(const Graph &graph) {
   std::vector<bool> isNeeded(graph.values().size());
   for (const Output &output : graph.outputs())
     isNeeded[indexOf(output.value)] = true;
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node)
-    if (std::ranges::any_of(node->results, [&](ValueId id) { return isNeeded[indexOf(id)]; }))
-      for (const ValueIds &ids : {node->operands, node->results})
-        for (ValueId id : ids)
-          isNeeded[indexOf(id)] = true;
+  std::set<std::string> usedSizes;
+  for (const Node &node : std::views::reverse(graph.nodes())) {
+    if (std::ranges::none_of(node.results, [&](ValueId id) { return isNeeded[indexOf(id)]; }) &&
+        !(node.attributes.contains("count_name") &&
+          usedSizes.contains(node.attributes.text("count_name"))))
+      continue;
+    collectSizesUsedBy(node, usedSizes);
+    for (const ValueIds &ids : {node.operands, node.results})
+      for (ValueId id : ids)
+        isNeeded[indexOf(id)] = true;
+  }
   for (ValueId input : graph.inputs())
     isNeeded[indexOf(input)] = true;
   return isNeeded;

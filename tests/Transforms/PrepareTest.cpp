@@ -52,6 +52,12 @@ TEST(Prepare, FoldsConstants) {
        [](Sketch &b) {
          return b.matMul(b.x, b.op("Expand", {b.scalar(1)}, {{"shape", Shape{6, 11000}}}));
        }},
+      {"only a count is read", "Relu NonZero Sizes Cast",
+       [](Sketch &b) {
+         ValueId found = b.op("NonZero", {b.relu(b.x)}, {{"count_name", "count"}});
+         ValueId sizes = b.op("Sizes", {}, {{"values", b.type(found).shape()}});
+         return b.op("Cast", {sizes}, {{"to", "float32"}});
+       }},
       {"codes stay codes", "Relu Add", [](Sketch &b) { return b.add(b.x, b.relu(codes(b, {6}))); }},
       {"codes are transposed", "FullyConnected",
        [](Sketch &b) { return b.matMul(b.x, b.transpose(codes(b, {3, 6}, 0), {1, 0})); }},

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-
 from helpers import ROOT, load_results, report, run_onnxruntime, sqnr, succeed
 
 SPELLINGS = sorted((ROOT / "tests" / "data" / "spellings").glob("*.onnx"))
