@@ -1,4 +1,5 @@
 // qc-profile: records what a float model's tensors hold on samples.
+#include "Common/Digest.h"
 #include "Common/Samples.h"
 #include "qc/Quantization/Profiler.h"
 
@@ -10,8 +11,7 @@ Status profileModel(const Request &request, Job &job) {
   Samples samples = QC_TRY(Samples::open(request, graph, job));
   QC_TRY(job.outputs.check(request.output));
 
-  ProfileOptions options{request.run, QC_TRY(digestOfModelFile(request.model, dataFiles)),
-                         imageRecipeOf(request)};
+  ProfileOptions options{request.run, QC_TRY(digestOf(request, dataFiles)), imageRecipeOf(request)};
   Profile recorded = QC_TRY(profile(graph, samples, options, job.progress));
   QC_TRY(job.outputs.add(request.output, serializeProfile(recorded)));
 

@@ -1,7 +1,9 @@
 // qc-quantize: turns a float model into an int8 one, and says how well that went.
+#include "Common/Digest.h"
 #include "Common/Samples.h"
 #include "qc/Quantization/Fidelity.h"
 #include "qc/Quantization/Profiler.h"
+#include "qc/Transforms/Transforms.h"
 
 #include <cmath>
 
@@ -23,6 +25,17 @@ void reportProducts(const QuantizeSummary &summary, Job &job) {
   }
 }
 
+void reportFourBitWeights(const Graph &quantized, Job &job) {
+  int64_t count = 0;
+  forEachGraph(quantized, [&](const Graph &part) {
+    count += std::ranges::count_if(part.values(), [](const Value &value) {
+      return value.type.isQuantized() && value.type.quantization().isFourBit;
+    });
+  });
+  job.line("  4-bit weights: ", counted(count, "matrix product"));
+  job.json["four_bit_products"] = count;
+}
+
 void reportFidelity(const std::vector<OutputFidelity> &outputs, int64_t sampleCount,
                     std::string_view sampleKind, Job &job) {
   job.line("Fidelity (SQNR against float), measured on ", counted(sampleCount, sampleKind), ":");
@@ -37,7 +50,7 @@ void reportFidelity(const std::vector<OutputFidelity> &outputs, int64_t sampleCo
 Status quantizeModel(const QuantizeRequest &request, Job &job) {
   auto [graph, floatSize, dataFiles] = QC_TRY(loadModel(request, job));
   QuantizeOptions options = request.quantize;
-  options.modelDigest = QC_TRY(digestOfModelFile(request.model, dataFiles));
+  options.modelDigest = QC_TRY(digestOf(request, dataFiles));
   QC_TRY(inFile(request.model, checkQuantizeRequest(graph, options)));
   std::optional<Samples> samples;
   if (!request.data.empty())
@@ -66,6 +79,8 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
   int64_t size = QC_TRY(stageOnnx(model.graph, request.output, job.outputs));
 
   reportProducts(model.summary, job);
+  if (options.weightBits == 4)
+    reportFourBitWeights(model.graph, job);
   if (samples)
     reportFidelity(fidelity, std::min(samples->expectedCount(), maxFidelitySamples),
                    calibrates ? "calibration sample" : "sample", job);

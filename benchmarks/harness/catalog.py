@@ -14,7 +14,6 @@ from harness.samples import SPLITS, Samples, Split, write_samples
 from harness.settings import Settings
 
 TIMED_TOKENS = 128
-HELD_OUT_SAMPLES = 8
 STREAMS = 4
 
 
@@ -23,6 +22,7 @@ class Entry:
     make: Maker
     settings: Settings = field(default_factory=Settings)
     calibration_samples: int = 32
+    held_out_samples: int = 8
     transformer: bool = False
 
 
@@ -62,7 +62,10 @@ CATALOG = {
     "ultraface": Entry(Pixels((320, 240), 127, 128)),
     "fastestdet": Entry(Pixels((352, 352), 0, 255, "BGR")),
     "super-resolution": Entry(Pixels((224, 224), 0, 255, "L"), Settings({"batch_size": 1})),
-    "ocr-direction": Entry(rendered.lines_of_text, Settings(shapes={"x": (1, 3, 48, 192)})),
+    # It gives two probabilities a sample, so one doubtful sample among a few would decide its SQNR.
+    "ocr-direction": Entry(
+        rendered.lines_of_text, Settings(shapes={"x": (1, 3, 48, 192)}), held_out_samples=256
+    ),
     "mnist": Entry(rendered.digits),
     "magika": Entry(files.file_ends, Settings(shapes={"bytes": (1, 2048)})),
     "silero-vad": Entry(
@@ -112,7 +115,7 @@ def write_splits(
 ) -> None:
     """Write FOLDER/calibration/, FOLDER/held-out/, and qc's options in FOLDER/flags.txt."""
     entry = CATALOG[model.name]
-    counts = (calibration_samples or entry.calibration_samples, HELD_OUT_SAMPLES)
+    counts = (calibration_samples or entry.calibration_samples, entry.held_out_samples)
     for split, count in zip(SPLITS, counts, strict=True):
         write_samples(folder / split, entry.make(Request(model, data, split, count)))
     (folder / "flags.txt").write_text(" ".join(entry.settings.flags(model)) + "\n")

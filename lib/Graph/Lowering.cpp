@@ -14,14 +14,34 @@ struct State {
   std::optional<Stored> kept; ///< None for a cache, which the graph itself adds to.
 };
 
+bool isHalf(const Graph &graph, ValueId value) {
+  return graph.type(value).kind() == ElemKind::Float16;
+}
+
+/// Whether each code comes back from the float16 that stands for it: no step is lost among the
+/// denormals, and no code overflows.
+bool survivesHalves(const Type &type) {
+  return type.isQuantized() && sizeOf(type.kind()) == 1 &&
+         std::ranges::all_of(type.quantization().scales,
+                             [](float scale) { return scale >= 0x1p-22F && scale <= 0x1p8F; });
+}
+
 /// The Concat that makes `state.output` by appending to `state.input`, if nothing else reads that.
 /// Quantizing what was dequantized gives the same codes, so such a cache can stay quantized.
-const Node *findAppend(const Graph &graph, const Uses &uses, const State &state) {
+const Node *findAppend(const Graph &graph, const Uses &uses, State state) {
   const Node *last = graph.producer(state.output);
-  const Node *append = last && last->is("Dequantize") ? graph.producer(last->operands[0]) : last;
-  if (!append || !append->is("Concat"))
-    return nullptr;
   const Node *reader = uses.soleReader(state.input);
+  bool passesHalves =
+      last && reader && last->is("Cast") && reader->is("Cast") && isHalf(graph, state.input);
+  if (passesHalves) {
+    state.input = reader->result();
+    last = graph.producer(last->operands[0]);
+    reader = uses.soleReader(state.input);
+  }
+  const Node *append = last && last->is("Dequantize") ? graph.producer(last->operands[0]) : last;
+  if (!append || !append->is("Concat") ||
+      (passesHalves && !survivesHalves(graph.type(append->result()))))
+    return nullptr;
   if (reader && reader->is("Quantize") && reader->result() == append->operands[0]) {
     const Type &old = graph.type(reader->result());
     bool isSameGrid = graph.type(append->result()).withShape(old.shape()) == old;
@@ -186,7 +206,7 @@ private:
 
 Result<Program> lower(const Graph &graph, const LoweringOptions &options) {
   StandardFloats floats;
-QC_TRY(graph.verify());
+  QC_TRY(graph.verify());
   Graph plain = QC_TRY(expandComposites(graph));
   return Edges(plain, options).run(options.states);
 }

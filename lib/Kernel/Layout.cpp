@@ -23,6 +23,11 @@ Layout Layout::fixed(const Shape &shape, std::optional<int> innermost, Border bo
   border.after.resize(shape.size());
 
   Extents capacity = capacityOf(shape);
+  // Short rows in room of a round size would all fall on the same few cache sets.
+  constexpr int64_t roundSize = 128;
+  if (!order.empty() && !shape[order.back()].isConstant() &&
+      capacity[order.back()] % roundSize == 0 && capacity[order.back()] > 0)
+    capacity[order.back()] += roundSize / 8;
   Layout layout{.strides = Shape(shape.size()), .size = 1, .border = border};
   for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
     layout.strides[*dim] = layout.size;

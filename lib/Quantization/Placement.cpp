@@ -37,6 +37,9 @@ Result<Placement> Placement::choose(const Graph &graph, const NodeSet &floatNode
   // A graph only grows, so a value comes before every result that depends on it.
   for (size_t i = graph.values().size(); i-- > 0;) {
     auto value = static_cast<ValueId>(i);
+    if (const Node *producer = graph.producer(value);
+        caches.contains(value) && producer->is("Cast"))
+      placement.cacheCasts_.insert(producer);
     QC_TRY(placement.place(value, uses, uses.isOutput(value) && !caches.contains(value), rangeOf));
   }
   return placement;
@@ -66,7 +69,7 @@ Status Placement::place(ValueId value, const Uses &uses, bool isExactOutput,
   bool hasCodes = groupOfValue_[indexOf(value)].has_value();
   bool staysExact = isExactOutput;
   for (const Node *reader : readers) {
-    if (isProduct(reader))
+    if (isProduct(reader) || cacheCasts_.contains(reader))
       continue;
     if (hasCodes && movesCodes(*reader))
       merge(std::array{groupOf(value), groupOf(reader->result())});
@@ -85,6 +88,8 @@ Status Placement::place(ValueId value, const Uses &uses, bool isExactOutput,
 void Placement::placeForMovers(ValueId value, std::span<const Node *const> readers) {
   std::vector<size_t> groups;
   for (const Node *reader : readers) {
+    if (cacheCasts_.contains(reader))
+      continue;
     if (!movesCodes(*reader))
       return;
     groups.push_back(groupOf(reader->result()));

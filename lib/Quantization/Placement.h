@@ -44,6 +44,8 @@ private:
 
   const Graph *graph_;
   const NodeSet *floatNodes_;
+  /// These give a cache out as float16, and take it rounded or not.
+  NodeSet cacheCasts_;
   mutable std::vector<Group> groups_;
   std::vector<std::optional<size_t>> groupOfValue_;
   /// Whether the value must also exist as a float32 into which no rounding was let on the way from

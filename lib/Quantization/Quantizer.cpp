@@ -52,9 +52,10 @@ public:
     for (const Node &node : graph_.nodes())
       classify(node, isReached);
     for (ValueId output : stateOutputs)
-      if (const Node *last = graph_.producer(output);
-          last && last->is("Concat") && std::ranges::count(graph_.inputs(), last->operands[0]) != 0)
-        caches_.insert(output);
+      if (const Node *last = graph_.producer(beforeCast(output));
+          last && last->is("Concat") &&
+          std::ranges::count(graph_.inputs(), beforeCast(last->operands[0])) != 0)
+        caches_.insert({output, last->result()});
     placement_ = QC_TRY(Placement::choose(graph_, floatReaders_, caches_,
                                           [&](ValueId value) { return rangeOf(value); }));
     return Rewriter::run(
@@ -62,6 +63,14 @@ public:
   }
 
 private:
+  /// A float16 model's state passes through a Cast at each end.
+  ValueId beforeCast(ValueId value) const {
+    const Node *cast = graph_.producer(value);
+    bool widensOrNarrows = cast && cast->is("Cast") && isFloat(graph_.type(value).kind()) &&
+                           isFloat(graph_.type(cast->operands[0]).kind());
+    return widensOrNarrows ? cast->operands[0] : value;
+  }
+
   void classify(const Node &node, bool isReached) {
     bool isKept = job_.keptNodes.contains(&node);
     if (isKept || readsEmbeddingTable(graph_, node))

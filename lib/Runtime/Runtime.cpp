@@ -26,7 +26,7 @@ int usableCores() {
 
 bool hasWorkToShare(const QcModel &model) {
   for (int64_t step = 0; step < model.stepCount; ++step)
-    if (model.steps[step].isWorthSharing)
+    if (model.steps[step].leastSharedTiles != 0)
       return true;
   return false;
 }

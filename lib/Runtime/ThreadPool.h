@@ -54,7 +54,7 @@ public:
   void run(const QcStep &step, int64_t tileCount, const QcFrame &frame) {
     if (tileCount <= 0)
       return;
-    if (count_ < 2 || tileCount == 1 || !step.isWorthSharing) {
+    if (count_ < 2 || step.leastSharedTiles == 0 || tileCount < step.leastSharedTiles) {
       step.run(&frame, 0, tileCount);
       return;
     }

@@ -18,6 +18,26 @@ std::string freshName(Rewriter &rewriter, std::string wanted) {
   return wanted;
 }
 
+namespace {
+
+/// ONNX's Attention appends to a cache once for its own use and once for its output. Only a cache
+/// with one reader can stay in place.
+Result<Graph> mergeEqualConcats(const Graph &graph) {
+  std::map<std::pair<ValueIds, int64_t>, ValueId> earlier;
+  return Rewriter::run(graph, [&](Rewriter &rewriter, const Node &node) -> Status {
+    if (!node.is("Concat") || graph.type(node.result()).isQuantized())
+      return rewriter.copy(node);
+    NodeSpec spec = rewriter.mappedSpec(node);
+    auto [found, isNew] = earlier.try_emplace({spec.operands, node.attributes.integer("axis")});
+    if (isNew)
+      found->second = QC_TRY(rewriter.target().addNode(std::move(spec)));
+    rewriter.replace(node.result(), found->second);
+    return {};
+  });
+}
+
+} // namespace
+
 Result<Graph> prepare(const Graph &graph) {
   return guardMemory([&]() -> Result<Graph> {
     StandardFloats floats;
@@ -31,7 +51,7 @@ Result<Graph> prepare(const Graph &graph) {
       prepared = QC_TRY(applyRules(prepared, !isQuantized, changed));
       prepared = QC_TRY(foldConstants(prepared, changed));
     }
-    return separateNames(std::move(prepared));
+    return separateNames(isQuantized ? std::move(prepared) : QC_TRY(mergeEqualConcats(prepared)));
   });
 }
 

@@ -31,9 +31,9 @@ Graph selfAttention() {
 TEST(Ranges, ManyLengthsTakeFewCompilesAndGiveTheSameBytes) {
   everySetup(); // Fixes the list before another backend joins it.
   auto backend = std::make_shared<CountingBackend>();
-  must(registerBackend("counting", backend));
+  must(registerBackend("tallying", backend));
   Graph graph = selfAttention();
-  Runner runner = must(Runner::create(graph, {.backend = "counting"}));
+  Runner runner = must(Runner::create(graph, {.backend = "tallying"}));
   Random random(1);
   for (int64_t length = 1; length <= 60; ++length) {
     Tensor x = random.floats({2, length, 24});
@@ -59,6 +59,17 @@ TEST(Ranges, AFreeDimensionMayTurnOutToBroadcast) {
             Tensor::of<float>({3}, {6, 7, 8}));
   EXPECT_TRUE(
       failsWith(runner.run(std::array{three, Tensor::of<float>({2}, {})}), "do not broadcast"));
+}
+
+TEST(Checks, AWindowMustFitAtEverySize) {
+  Builder b;
+  ValueId x = b.input("x", {1, 1, Dim::symbol("n", {1, 9})});
+  b.output("y", b.mean(b.averagePool(x, {3}), {2}));
+  Graph graph = must(b.finish());
+  for (const RunOptions &setup : everySetup())
+    EXPECT_TRUE(failsWith(
+        must(Runner::create(graph, setup)).run(std::array{Tensor::of<float>({1, 1, 2}, {})}),
+        "does not fit"));
 }
 
 TEST(Checks, AnIndexOutOfRangeIsAnError) {

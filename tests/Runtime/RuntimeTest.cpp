@@ -203,9 +203,9 @@ TEST(Runtime, GivesNoContextWithoutThreadsOrMemory) {
 }
 
 TEST(Runtime, EachStatusHasAText) {
-  for (int status = -1; status <= QcStatusCount; ++status)
+  for (int status = -1; status <= QcNeedsContext + 1; ++status)
     EXPECT_EQ(qcStatusText(status) == std::string("unknown status"),
-              status < 0 || status == QcStatusCount);
+              status < 0 || status > QcNeedsContext);
 }
 
 } // namespace

@@ -36,9 +36,9 @@ class Compiled:
     def set_dim(self, name, size):
         return self.library.net_set_dim(self.context, name.encode(), ctypes.c_int64(size))
 
-    def run(self, x):
+    def run(self, x, dtype=np.float32):
         output = self.library.net_output(self.context, 0).contents
-        y = np.zeros([max(size, 0) for size in output.shape[: output.rank]], np.float32)
+        y = np.zeros([max(size, 0) for size in output.shape[: output.rank]], dtype)
         assert output.bytes in (-1, y.nbytes)
         pointers = [(ctypes.c_void_p * 1)(array.ctypes.data) for array in (x, y)]
         return self.library.net_run(self.context, *pointers), y
@@ -162,3 +162,69 @@ def test_an_input_can_become_a_constant(scratch):
     for value, expected in (("3", [3, 6]), ("0.5,-1", [0.5, -2])):
         succeed("qc-run", model, "--data", "a.npy", "--const", f"b={value}", "-o", "out")
         assert load_results(scratch / "out")["a"]["y"].tolist() == expected
+
+
+def test_every_tool_takes_the_same_options(scratch):
+    weights = numpy_helper.from_array(np.eye(2, dtype=np.float32), "w")
+    model = save_model(
+        scratch / "model.onnx",
+        [helper.make_node("MatMul", ["a", "w"], ["p"]), helper.make_node("Mul", ["p", "k"], ["y"])],
+        [value_info("a", ["batch", 2]), value_info("k", [])],
+        [value_info("y", ["batch", 2])],
+        [weights],
+    )
+    np.save("a.npy", np.array([[0, 2]], np.float32))
+    options = ["--dim", "batch=1", "--const", "k=3"]
+    succeed("qc-quantize", model, "--data", "a.npy", *options, "-o", "int8.onnx")
+    succeed("qc-compile", "int8.onnx", *options, "-o", "net")
+    succeed("qc-run", "int8.onnx", "--data", "a.npy", *options, "-o", "out")
+    np.testing.assert_allclose(load_results(scratch / "out")["a"]["y"], [[0, 6]], atol=0.05)
+    for other in (["--dim", "batch=2"], ["--const", "k=4"]):
+        assert "when this file was made" in fail("qc-compile", "int8.onnx", *other, "-o", "net")
+
+
+def test_a_profile_is_tied_to_its_constants(scratch):
+    weights = numpy_helper.from_array(np.eye(2, dtype=np.float32), "w")
+    model = save_model(
+        scratch / "model.onnx",
+        [helper.make_node("Mul", ["a", "k"], ["p"]), helper.make_node("MatMul", ["p", "w"], ["y"])],
+        [value_info("a", [1, 2]), value_info("k", [])],
+        [value_info("y", [1, 2])],
+        [weights],
+    )
+    np.save("a.npy", np.array([[0, 2]], np.float32))
+    succeed("qc-profile", model, "--data", "a.npy", "--const", "k=3", "-o", "p.yaml")
+    quantize = ["qc-quantize", model, "--profile", "p.yaml", "-o", "int8.onnx", "--const"]
+    assert "4-bit weights: 1 matrix" in succeed(*quantize, "k=3", "--weight-precision", "int4")
+    assert "--const k=3" in fail(*quantize, "k=300")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_the_caches_of_onnx_attention_are_codes(scratch, rng, dtype):
+    step, past, present = ([1, 2, length, 8] for length in (1, "seen", "all"))
+    node = helper.make_node("Attention", ["x", "x", "x", "", "pk", "pv"], ["y", "k", "v"])
+    graph = helper.make_graph(
+        [node],
+        "test",
+        [
+            value_info(name, shape, dtype)
+            for name, shape in (("x", step), ("pk", past), ("pv", past))
+        ],
+        [
+            value_info(name, shape, dtype)
+            for name, shape in (("y", step), ("k", present), ("v", present))
+        ],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
+    (scratch / "model.onnx").write_bytes(model.SerializeToString())
+    steps = rng.uniform(-1, 1, (9, *step)).astype(dtype)
+    np.savez("a.npz", x=steps)
+    states = ["--state", "k=pk", "--state", "v=pv"]
+    succeed("qc-quantize", "model.onnx", "--data", "a.npz", *states, "-o", "int8.onnx")
+    lines = succeed("qc-run", "int8.onnx", "--dump", "text").splitlines()
+    assert [": int8<" in line for line in lines if "= Concat(" in line] == [True, True]
+
+    succeed("qc-run", "int8.onnx", "--data", "a.npz", *states, "-o", "out")
+    net = Compiled("int8.onnx", scratch / "net", *states, "--dim", "seen=0..9")
+    results = np.stack([net.run(x, dtype)[1] for x in steps])
+    assert results.tobytes() == load_results(scratch / "out")["a"]["y"].tobytes()

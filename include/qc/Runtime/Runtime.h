@@ -20,8 +20,8 @@ enum QcAction : int64_t { QcComputeTiles, QcJumpIf, QcFailIf };
 struct QcStep {
   /// Computes tiles first..end-1. Tiles may run in any order, and at the same time.
   void (*run)(const QcFrame *frame, int64_t first, int64_t end);
-  int64_t tileCount; ///< Below 2^31 if it is worth sharing.
-  int64_t isWorthSharing;
+  int64_t tileCount;        ///< Below 2^31 if it can be shared.
+  int64_t leastSharedTiles; ///< With fewer, threads cost more than they save. 0 means never.
   /// Gives the condition of a jump or a failure, or a tile count that varies. May be null.
   int64_t (*evaluate)(const QcFrame *frame);
   QcAction action;

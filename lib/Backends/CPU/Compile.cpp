@@ -87,16 +87,18 @@ private:
     auto [tileCount, cycles] = emit(step);
     step.CreateRetVoid();
     int64_t most = tileCount.bounds().highest;
-    steps_.push_back({name, most, most > 1 && most <= INT32_MAX && cycles >= minSharedCycles,
+    bool canShare = most > 1 && most <= INT32_MAX && cycles >= minSharedCycles;
+    int64_t leastShared = canShare ? std::max<int64_t>(most * minSharedCycles / cycles, 2) : 0;
+    steps_.push_back({name, most, leastShared,
                       tileCount.isConstant() ? "" : addEvaluation(Expr::size(tileCount))});
   }
 
   /// The arena is shared, so a border has to be filled again in each run.
   void addBorderFill(BufferId id) {
     const Buffer &buffer = program_.buffer(id);
-    if (buffer.layout.size == product(capacityOf(buffer.shape)))
-      return;
     const Border &border = buffer.layout.border;
+    if (border.before == border.after && border.after == Extents(border.after.size()))
+      return;
     std::vector<int> dims;
     for (int dim = 0; dim < std::ssize(buffer.shape); ++dim)
       if (buffer.shape[dim].bounds().highest + border.before[dim] + border.after[dim] > 1)

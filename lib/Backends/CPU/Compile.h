@@ -23,7 +23,7 @@ struct ObservedTensor {
 struct Step {
   std::string run;
   int64_t tileCount = 0;
-  bool isWorthSharing = false;
+  int64_t leastSharedTiles = 0;
   std::string evaluate;
   QcAction action = QcComputeTiles;
   int64_t jumpTarget = 0;

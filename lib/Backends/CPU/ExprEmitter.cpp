@@ -161,17 +161,18 @@ void ExprEmitter::emitStores(const std::vector<Store> &stores) {
 void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
                   const std::vector<Store> &stores) {
   constexpr int longChain = 20;
-  constexpr int registersInStep = 6;
-  Exprs values;
-  for (const Store &store : stores)
-    values.push_back(store.value);
+  constexpr int leastRegistersInStep = 6;
+  int allLanes = 0;
+  for (const VectorPoints &points : vectors)
+    allLanes += points.lanes;
+  int groups = std::max(allLanes / (leastRegistersInStep * step.target().lanes()), 1);
+  Exprs values(stores.size());
+  std::ranges::transform(stores, values.begin(), &Store::value);
   bool isLong =
       std::ranges::any_of(values, [](const Expr &value) { return value.depth() >= longChain; });
   for (auto next = vectors.begin(); next != vectors.end();) {
     std::vector<ExprEmitter> group;
-    for (int lanes = 0;
-         next != vectors.end() && lanes < (isLong ? registersInStep * step.target().lanes() : 1);
-         ++next) {
+    for (int lanes = 0; next != vectors.end() && lanes < (isLong ? allLanes / groups : 1); ++next) {
       group.emplace_back(step, *next);
       lanes += next->lanes;
     }

@@ -97,7 +97,7 @@ private:
     for (const Step &step : steps_) {
       auto run = QC_TRY(find<decltype(QcStep::run)>(step.run));
       auto evaluate = QC_TRY(find<decltype(QcStep::evaluate)>(step.evaluate));
-      functions_.push_back({run, step.tileCount, step.isWorthSharing, evaluate, step.action,
+      functions_.push_back({run, step.tileCount, step.leastSharedTiles, evaluate, step.action,
                             step.jumpTarget, step.failure.c_str()});
     }
     return {};

@@ -68,10 +68,6 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
       !isContiguous(step.program(), kernel, VectorAxis) || (reduction && reduction->isInterleaved);
   int widest = takesOne ? native : 4 * native;
   int64_t extent = kernel.extents[VectorAxis].bounds().highest;
-  // A row that turns out shorter than the vector is done an element at a time.
-  if (kernel.extents[VectorAxis].bounds().lowest < widest &&
-      !kernel.extents[VectorAxis].isConstant())
-    widest = native;
   int lanes = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(extent, widest)));
   while (lanes > native && roundUp(extent, lanes / 2) * 9 < roundUp(extent, lanes) * 8)
     lanes /= 2;
@@ -90,10 +86,28 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
   Dim vectors = ceilDiv(extent, lanes);
   int64_t tilesPerRow = ceilDiv(vectors.bounds().highest, vectorsPerTile);
 
-  auto emitPoints = [&](VectorPoints points) {
+  auto emitVector = [&](Value *row, Value *vector, int width) {
+    VectorPoints points{{row, step.blockStart(vector, width, extent)},
+                        VectorAxis,
+                        width,
+                        nullptr,
+                        isMultiple(extent, width)};
     if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
       points.accumulator = emitReduction(step, *reduction, points, isAlongTerms);
     ExprEmitter(step, points).emitStores(kernel.stores);
+  };
+  // A row whose length varies may turn out to fill only single registers, or not even one.
+  auto emitShortRow = [&](Value *row) {
+    auto emitWhole = [&](int width) {
+      step.loop(ceilDiv(extent, width), [&](Value *vector) { emitVector(row, vector, width); });
+      return Values();
+    };
+    int native = step.target().lanes();
+    if (lanes <= native)
+      emitWhole(1);
+    else
+      step.ifAtLeast(
+          extent, native, [&] { return emitWhole(native); }, [&] { return emitWhole(1); });
   };
   step.forEachTile([&](Value *tile) {
     Value *row = step.CreateUDiv(tile, step.index(tilesPerRow));
@@ -110,19 +124,10 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
     step.ifAtLeast(
         extent, lanes,
         [&] {
-          step.loop(first, end, [&](Value *vector) {
-            emitPoints({{row, step.blockStart(vector, lanes, extent)},
-                        VectorAxis,
-                        lanes,
-                        nullptr,
-                        isMultiple(extent, lanes)});
-          });
+          step.loop(first, end, [&](Value *vector) { emitVector(row, vector, lanes); });
           return Values();
         },
-        [&] {
-          step.loop(extent, [&](Value *position) { emitPoints({{row, position}}); });
-          return Values();
-        });
+        [&] { return emitShortRow(row), Values(); });
   });
   double elements = static_cast<double>(product(capacityOf(kernel.extents))) *
                     product(capacityOf(kernel.reducedExtents()));

@@ -1,8 +1,23 @@
 #include "MatrixEmitter.h"
 
+#include <llvm/IR/InlineAsm.h>
+
 #include <bit>
 
 namespace qc::cpu {
+namespace {
+
+/// Passes an integer sum through an empty instruction. LLVM would otherwise regroup the additions
+/// of neighbouring steps, and run out of registers for the products that then have to wait.
+Value *pinned(StepEmitter &step, Value *sum) {
+  llvm::Type *type = sum->getType();
+  if (type->isFPOrFPVectorTy())
+    return sum;
+  return step.CreateCall(
+      llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", "=v,0", false), {sum});
+}
+
+} // namespace
 
 MatrixEmitter::MatrixEmitter(StepEmitter &step, const Kernel &kernel)
     : step_(step), contraction_(std::get<Contraction>(kernel.form)),
@@ -63,7 +78,7 @@ void MatrixEmitter::addStep(DotMethod method, Values &sums, const Tile &tile, Va
     Value *x = step_.load((*sum)->getType()->getScalarType(), step_.advance(input, offset));
     x = step_.CreateVectorSplat(step_.target().lanes(), mask ? step_.CreateAnd(x, *mask) : x);
     for (int vector = 0; vector < tiling_.panelVectors; ++vector, ++sum)
-      *sum = addProducts(method, *sum, x, weights, vector);
+      *sum = pinned(step_, addProducts(method, *sum, x, weights, vector));
   }
 }
 

@@ -16,6 +16,9 @@ StepEmitter::StepEmitter(ModuleState &state, const std::string &name, Returns re
   function_ =
       llvm::Function::Create(signature, llvm::Function::ExternalLinkage, name, state.module);
   function_->addFnAttr(llvm::Attribute::NoUnwind);
+  // Otherwise a spilled vector may straddle cache lines, depending on where the stack happens to
+  // be.
+  function_->addFnAttr("frame-pointer", "all");
   function_->addFnAttr("tune-cpu", target().tunedFor());
   function_->addFnAttr("prefer-vector-width", std::to_string(target().vectorBits()));
   entry_.SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", function_));

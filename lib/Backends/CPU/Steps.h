@@ -6,7 +6,7 @@
 namespace qc::cpu {
 
 /// A map or a reduction.
-StepShape emitLoopNest(StepEmitter &step, const Kernel &kernel);
+StepShape emitLoopNest(StepEmitter &step, const Kernel &original);
 StepShape emitSequence(StepEmitter &step, const Kernel &kernel);
 
 /// Whether lanes should run along a reduction's last axis, so that it takes one point at a time.

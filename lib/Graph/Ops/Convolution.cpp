@@ -89,6 +89,7 @@ Result<Types> inferConv(const NodeSignature &node) {
 }
 
 void lowerConv(NodeLowering &node) {
+  WindowGeometry::requireFit(node);
   WindowGeometry geometry = geometryOf(node);
   ConvolutionAxes axes(node, node.shape(1)[1] * node.attributes().integer("group"),
                        dropFront(node.resultShape(), 2), geometry.kernel);

@@ -26,6 +26,7 @@ Exprs tapIndex(const NodeLowering &node, const WindowGeometry &geometry) {
 
 /// Taps in the padding count as the identity of `combine`.
 Reduction windowReduction(NodeLowering &node, const WindowGeometry &geometry, ExprOp combine) {
+  WindowGeometry::requireFit(node);
   Reduction reduction{shapeOf(geometry.kernel), combine, Expr::number(node.workingKind(), 0)};
   reduction.term = node.readOr(0, tapIndex(node, geometry), reduction.identity());
   return reduction;

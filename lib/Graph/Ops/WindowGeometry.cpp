@@ -58,6 +58,11 @@ Result<Shape> WindowGeometry::slide(const Shape &input, bool roundsUp) const {
   return output;
 }
 
+void WindowGeometry::requireFit(NodeLowering &node) {
+  for (const Dim &size : dropFront(node.resultShape(), 2))
+    node.require(less(0, size), "its window does not fit its input");
+}
+
 Exprs WindowGeometry::inputIndex(const Exprs &output, const Exprs &taps) const {
   Exprs index;
   for (size_t axis = 0; axis < kernel.size(); ++axis)

@@ -21,6 +21,8 @@ struct WindowGeometry {
   Dim span(size_t axis) const { return Dim(kernel[axis] - 1) * dilations[axis] + 1; }
   /// The spatial sizes of the result.
   Result<Shape> slide(const Shape &input, bool roundsUp) const;
+  /// What slide() checks of fixed sizes, for those that vary.
+  static void requireFit(NodeLowering &node);
   /// The spatial index that a tap reads for an output position. It may lie in the padding.
   Exprs inputIndex(const Exprs &output, const Exprs &taps) const;
 };

@@ -95,6 +95,9 @@ Result<Tensor> filled(const Type &type, const Tensor &given) {
 Result<Tensor> valueForInput(Port &input, const Tensor &given, DimBindings &dims) {
   Type declared = QC_TRY(input.type);
   Shape shape = bindShape(declared.shape(), dims);
+  if (input.hasShape && !isStatic(shape) && given.type().rank() == 0)
+    return invalidInput("one value cannot fill the free shape ", toString(shape),
+                        "; fix it with --dim or --shape");
   if (!input.hasShape || !isStatic(shape) ||
       (given.size() != 1 && elementCount(shape) != given.size())) {
     QC_TRY(setShape(input, given.extents(), dims));
@@ -120,6 +123,17 @@ Status checkDimsExist(const Model &model, const DimRanges &ranges) {
                           range.highest);
   }
   return {};
+}
+
+/// A saved file notes the options that it has absorbed, so that every tool takes the same ones.
+/// True if this one is absorbed already. Otherwise it is noted.
+Result<bool> isAbsorbed(Model &model, std::string_view option, const std::string &name,
+                        const std::string &value) {
+  auto [noted, isNew] = model.metadata.emplace(concat("qc.", option, ".", name), value);
+  if (noted->second != value)
+    return invalidInput(quote(name), " was fixed to ", quote(noted->second),
+                        " when this file was made, so it cannot be ", value);
+  return !isNew;
 }
 
 Result<DimSubstitutions> substitutionsFor(const DimBindings &dims, const DimRanges &ranges) {
@@ -157,12 +171,18 @@ Status applyOptions(Model &model, const LoadOptions &options) {
     QC_TRY(cutAt(model, options.outputs));
   QC_TRY(checkDimsExist(model, options.ranges));
   for (const auto &[name, size] : options.dims)
-    QC_TRY(checkDimsExist(model, {{name, {size, size}}}));
+    if (!QC_TRY(isAbsorbed(model, "dim", name, concat(size))))
+      QC_TRY(checkDimsExist(model, {{name, {size, size}}}));
   DimBindings dims = options.dims;
   for (const auto &[name, extents] : options.shapes)
     QC_TRY(setShape(*QC_TRY(findInput(model, name)), extents, dims)
                .within(concat("input ", quote(name))));
   for (const auto &[name, given] : options.constants) {
+    constexpr int64_t maxNotedValues = 64;
+    if (given.size() <= maxNotedValues &&
+        QC_TRY(isAbsorbed(model, "const", name, join(given.toVector<double>(), ","))) &&
+        !findInput(model, name))
+      continue;
     Port *input = QC_TRY(findInput(model, name));
     model.initializers.push_back(
         {name, QC_TRY(valueForInput(*input, given, dims).within(concat("input ", quote(name))))});

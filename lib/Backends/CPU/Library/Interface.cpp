@@ -22,9 +22,10 @@ public:
   /// A QcModel.
   Constant *describeModel(const CompiledSteps &compiled, const Target &target) {
     std::vector<Constant *> steps;
+    steps.reserve(compiled.steps.size());
     for (const Step &step : compiled.steps)
       steps.push_back(
-          record({function(step.run), getInt64(step.tileCount), getInt64(step.isWorthSharing),
+          record({function(step.run), getInt64(step.tileCount), getInt64(step.leastSharedTiles),
                   function(step.evaluate), getInt64(step.action), getInt64(step.jumpTarget),
                   text(step.failure)}));
     std::string constants(compiled.constants.size(), '\0');

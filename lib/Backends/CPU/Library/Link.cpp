@@ -40,7 +40,10 @@ Result<std::string> makeSharedLibrary(std::string_view object, const std::string
   llvm::SmallString<128> folder;
   if (std::error_code error = llvm::sys::fs::createUniqueDirectory("qc", folder))
     return systemError("a temporary folder could not be made: ", error.message());
-  auto cleanUp = llvm::make_scope_exit([&] { (void)llvm::sys::fs::remove_directories(folder); });
+  auto cleanUp = llvm::make_scope_exit([&] {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder.c_str(), ignored);
+  });
   std::string input = concat(folder.c_str(), "/model.o");
   std::string output = concat(folder.c_str(), "/model.so");
   std::string libc = QC_TRY(libcPath());
