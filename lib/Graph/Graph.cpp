@@ -9,7 +9,7 @@ std::string describeNode(const std::string &op, const std::string &name,
                          const std::string &resultName) {
   const std::string &shown = name.empty() ? resultName : name;
   std::string kind = findOp(op) ? op : quote(op);
- return shown.empty() ? kind : concat(kind, " ", quote(shown));
+  return shown.empty() ? kind : concat(kind, " ", quote(shown));
 }
 
 Status completeAttributes(const OpDef &op, Attributes &attributes) {

@@ -27,7 +27,8 @@ Result<std::vector<Watched>> watchValues(const Graph &root) {
     for (size_t i = 0; i < graph.values().size(); ++i)
       if (const Value &value = graph.values()[i];
           !value.constant && value.type.kind() == ElemKind::Float32)
-        watched.push_back({value.name, &graph, value.producer.has_value(), TensorStatistics(channelAxes[i])});
+        watched.push_back(
+            {value.name, &graph, value.producer.has_value(), TensorStatistics(channelAxes[i])});
   });
   std::unordered_set<std::string_view> names;
   for (const Watched &each : watched)
@@ -56,7 +57,7 @@ Result<Profile> profile(const Graph &graph, SampleSource &samples, const Profile
     Observer observer = [&](size_t i, const TensorView &view) {
       watched[i].statistics.add(view);
       if (watched[i].isResult)
-      reached.insert(watched[i].owner);
+        reached.insert(watched[i].owner);
     };
     Profile result;
     result.sampleCount = QC_TRY(forEachSample(samples, {&runner}, "profiling", progress,

@@ -176,7 +176,8 @@ Result<EncodedWeights> encodeWeights(const Graph &graph, const Node &product,
   return encoded;
 }
 
-Tensor correctBias(Tensor bias, const Tensor &matrix, const Tensor &codes, std::span<const double> means) {
+Tensor correctBias(Tensor bias, const Tensor &matrix, const Tensor &codes,
+                   std::span<const double> means) {
   Tensor rounded = dequantizeTensor(codes);
   const float *was = matrix.values<float>().data();
   const float *is = rounded.values<float>().data();

@@ -29,6 +29,7 @@ Tensor encodeFourBitWeights(const Tensor &matrix, int64_t blockSize, Schema sche
 
 /// A FullyConnected's float32 bias, less what rounding `matrix` to `codes` does to the results for
 /// an input of `means`.
-Tensor correctBias(Tensor bias, const Tensor &matrix, const Tensor &codes, std::span<const double> means);
+Tensor correctBias(Tensor bias, const Tensor &matrix, const Tensor &codes,
+                   std::span<const double> means);
 
 } // namespace qc

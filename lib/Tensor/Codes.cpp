@@ -55,7 +55,7 @@ float dequantizeValue(int64_t code, float scale, int32_t offset, ElemKind storag
 
 Tensor quantizeTensor(const Tensor &real, const Quantization &quantization) {
   StandardFloats floats;
-Tensor codes(Type(quantization, real.type().shape()));
+  Tensor codes(Type(quantization, real.type().shape()));
   visitKind(quantization.storage, [&](auto zero) {
     const float *from = real.values<float>().data();
     auto *to = codes.mutableValues<decltype(zero)>().data();
@@ -71,7 +71,7 @@ Tensor codes(Type(quantization, real.type().shape()));
 
 Tensor dequantizeTensor(const Tensor &codes) {
   StandardFloats floats;
-Tensor real(codes.type().real());
+  Tensor real(codes.type().real());
   const Quantization &quantization = codes.type().quantization();
   visitKind(codes.kind(), [&](auto zero) {
     const auto *from = codes.values<decltype(zero)>().data();

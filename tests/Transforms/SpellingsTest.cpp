@@ -33,7 +33,8 @@ TEST(Spellings, BecomeOneNodeForEachLayer) {
     ++fileCount;
     Result<Graph> graph = loadOnnx(entry.path());
     EXPECT_EQ(graph ? layersOf(*graph) : graph.error().message,
-              expected.at(name.substr(0, name.find('-')))) << (graph ? toText(*graph) : "");
+              expected.at(name.substr(0, name.find('-'))))
+        << (graph ? toText(*graph) : "");
   }
   EXPECT_EQ(fileCount, 13);
 }
