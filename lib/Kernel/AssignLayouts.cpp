@@ -128,6 +128,7 @@ std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kern
 void assignLayouts(Program &program) {
   std::vector<bool> isAssigned;
   std::map<BufferId, Demand> demands = collectDemands(program);
+  isAssigned.reserve(program.buffers.size());
   for (const Buffer &buffer : program.buffers)
     isAssigned.push_back(!buffer.isInArena());
   for (const auto &[id, demand] : demands) {

@@ -29,10 +29,11 @@ Layout Layout::fixed(const Shape &shape, std::optional<int> innermost, Border bo
       capacity[order.back()] % roundSize == 0 && capacity[order.back()] > 0)
     capacity[order.back()] += roundSize / 8;
   Layout layout{.strides = Shape(shape.size()), .size = 1, .border = border};
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    layout.strides[*dim] = layout.size;
-    layout.origin = saturatingAdd(layout.origin, saturatingMul(border.before[*dim], layout.size));
-    int64_t length = saturatingAdd(capacity[*dim], border.before[*dim] + border.after[*dim]);
+  std::ranges::reverse(order);
+  for (int dim : order) {
+    layout.strides[dim] = layout.size;
+    layout.origin = saturatingAdd(layout.origin, saturatingMul(border.before[dim], layout.size));
+    int64_t length = saturatingAdd(capacity[dim], border.before[dim] + border.after[dim]);
     layout.size = saturatingMul(layout.size, length);
   }
   return layout;

@@ -188,6 +188,7 @@ void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
 
 std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel) {
   std::vector<LinearIndex> offsets;
+  offsets.reserve(kernel.stores.size());
   for (const Store &store : kernel.stores)
     offsets.push_back(program.buffer(store.buffer).layout.offsetOf(store.index));
   forEachNode(kernel.expressions(), [&](const Expr &node) {
