@@ -7,8 +7,11 @@
 
 namespace qc {
 
-/// How many weights share a scale.
-enum class Granularity { Tensor, Channel };
+/// How many weights share a scale: all, those of a convolution's group, or an output channel's.
+enum class Granularity { Tensor, Group, Channel };
+
+/// A runtime whose integer kernels the file is shaped for.
+enum class ExportTarget { Qc, OnnxRuntime, OpenVino, TensorRt };
 
 struct QuantizeOptions {
   Schema schema = Schema::Asymmetric;
@@ -16,16 +19,28 @@ struct QuantizeOptions {
   Calibration calibration = Calibration::Auto;
   /// Nodes to leave in float: "op:KIND", or a glob over the names of nodes and of their results.
   std::vector<std::string> keepFloat;
+  /// Makes it an error if any other node stays in float.
+  bool requireAll = false;
   /// digestOfModelFile() of the file that the graph came from, to be compared with the profile's.
   std::string modelDigest;
   /// Finds the scale of each row of a matrix product's input at run time. The profile is not read.
   bool isDynamic = false;
-  /// 8, or 4 for the weights of matrix products and for embedding tables.
+  /// 8 or 16.
+  int activationBits = 8;
+  /// 8, 16, or 4 for the weights of matrix products and for embedding tables.
   int weightBits = 8;
+  /// 32, or as many as the activations have.
+  int biasBits = 32;
   /// How many 4-bit weights along a sum share a scale: a multiple of 8 up to 256, or 0 for 32.
   int64_t blockSize = 0;
+  /// With samples, products get more bits until every output has this fidelity, in dB.
+  double minSqnr = 20;
   /// Outputs that are fed back. A cache among them is kept as codes.
   std::vector<StatePair> states;
+  /// What will run the model: a backend, and for "cpu" one of LLVM's processor names.
+  std::string backend = "cpu";
+  std::string cpu = "haswell";
+  ExportTarget exportFor = ExportTarget::Qc;
 };
 
 struct QuantizeSummary {
