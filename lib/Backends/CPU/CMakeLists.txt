@@ -2,7 +2,7 @@ qc_library(CPU
   SOURCES Compile.cpp Depthwise.cpp ExprEmitter.cpp Instructions.cpp Jit.cpp LoopNest.cpp
           MachineCode.cpp MatrixEmitter.cpp MatrixTiling.cpp Operations.cpp PackedProduct.cpp
           PackedWeights.cpp Reductions.cpp Schedule.cpp StepEmitter.cpp StreamedProduct.cpp Target.cpp
-          WeightMatrix.cpp
+          ProductCosts.cpp WeightMatrix.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Runtime qc::LLVM)
 
