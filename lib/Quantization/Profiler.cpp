@@ -46,6 +46,10 @@ Result<Profile> profile(const Graph &graph, SampleSource &samples, const Profile
     StandardFloats floats;
     Graph widened = QC_TRY(widenHalves(graph));
     std::vector<Watched> watched = QC_TRY(watchValues(widened));
+    if (options.tensors) {
+      std::unordered_set<std::string_view> wanted(options.tensors->begin(), options.tensors->end());
+      std::erase_if(watched, [&](const Watched &each) { return !wanted.contains(each.name); });
+    }
     RunOptions run = options.run;
     run.compile.isReproducible = true;
     run.compile.observed.clear();
@@ -54,8 +58,11 @@ Result<Profile> profile(const Graph &graph, SampleSource &samples, const Profile
 
     Runner runner = QC_TRY(Runner::create(widened, run));
     std::unordered_set<const Graph *> reached = {&widened};
+    int64_t sampleIndex = 0;
     Observer observer = [&](size_t i, const TensorView &view) {
       watched[i].statistics.add(view);
+      if (options.alsoObserve)
+        options.alsoObserve(sampleIndex, watched[i].name, view);
       if (watched[i].isResult)
         reached.insert(watched[i].owner);
     };
@@ -63,6 +70,7 @@ Result<Profile> profile(const Graph &graph, SampleSource &samples, const Profile
     result.sampleCount = QC_TRY(forEachSample(samples, {&runner}, "profiling", progress,
                                               [&](std::span<const Tensor> inputs) -> Status {
                                                 QC_TRY(runner.run(inputs, observer));
+                                                ++sampleIndex;
                                                 return {};
                                               }));
     result.modelDigest = options.modelDigest.empty() ? digestOfGraph(graph) : options.modelDigest;

@@ -5,19 +5,46 @@
 #include "qc/Data/SampleSource.h"
 #include "qc/Support/Progress.h"
 
+#include <deque>
+#include <future>
+
 namespace qc {
 
-/// Calls `visit(inputs)`, which returns a Status, from the first sample on. Gives their number.
-/// `runners` are reset at the start of each stream.
+/// Reads a source from its start on another thread, a few megabytes ahead of the caller. Nothing
+/// else may use the source meanwhile.
+class ReadAhead {
+public:
+  explicit ReadAhead(SampleSource &source);
+
+  Result<std::optional<Sample>> next();
+  int64_t expectedCount() const { return expectedCount_; }
+
+private:
+  using Batch = std::deque<Result<std::optional<Sample>>>;
+
+  void readMore();
+
+  SampleSource &source_;
+  int64_t expectedCount_ = 0;
+  size_t batchSize_ = 1;
+  Batch ready_;
+  std::future<Batch> coming_;
+};
+
+/// Calls `visit(sample)`, or else `visit(sample.inputs)`, which returns a Status, from the first
+/// sample on. Gives their number. `runners` are reset at the start of each stream.
 template <typename Visit>
-Result<int64_t> forEachSample(SampleSource &samples, std::initializer_list<Runner *> runners,
+Result<int64_t> forEachSample(SampleSource &source, std::initializer_list<Runner *> runners,
                               std::string_view stage, const Progress &progress, Visit visit) {
-  samples.rewind();
+  ReadAhead samples(source);
   int64_t count = 0;
   while (std::optional<Sample> sample = QC_TRY(samples.next())) {
     if (sample->startsStream)
       std::ranges::for_each(runners, &Runner::reset);
-    QC_TRY(visit(sample->inputs).within(sample->origin));
+    if constexpr (std::is_invocable_v<Visit, std::span<const Tensor>>)
+      QC_TRY(visit(sample->inputs).within(sample->origin));
+    else
+      QC_TRY(visit(*sample).within(sample->origin));
     ++count;
     if (progress)
       progress(stage, count, samples.expectedCount());

@@ -5,6 +5,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
 namespace qc::test {
 namespace {
@@ -71,6 +72,29 @@ TEST(Profiler, RecordsEveryTensorWhateverTheOrderAndThreads) {
     Profile reversed = profileOf(graph, {samples[1], samples[0]}, {backend, {.threads = 2}});
     EXPECT_EQ(serializeProfile(reversed), serializeProfile(recorded));
   }
+}
+
+TEST(Profiler, RecordsChosenTensorsAndShowsThemInOrder) {
+  Graph graph = twoConvolutions(1);
+  Random random(3);
+  Samples samples(40);
+  for (std::vector<Tensor> &sample : samples)
+    sample = {random.floats({2, 3, 5, 9})};
+  std::map<std::string, Ints> shown = {{"x", {}}, {"b", {}}};
+  ProfileOptions options{.run = {.compile = {.threads = 3}}, .tensors = {{"x", "b", "unknown"}}};
+  options.alsoObserve = [&](int64_t index, const std::string &name, const TensorView &view) {
+    shown.at(name).push_back(index);
+    if (name == "x")
+      EXPECT_EQ(*view.data, samples[index][0].values<float>()[0]);
+  };
+  Profile part = must(profile(graph, *samplesFromMemory(samples), options));
+  Profile whole = profileOf(graph, samples, {.compile = {.threads = 1}});
+  std::erase_if(whole.tensors, [&](const auto &entry) { return !shown.contains(entry.first); });
+  EXPECT_TRUE(part == whole);
+  Ints inOrder(samples.size());
+  std::iota(inOrder.begin(), inOrder.end(), 0);
+  EXPECT_EQ(shown["x"], inOrder);
+  EXPECT_EQ(shown["b"], inOrder);
 }
 
 TEST(Profiler, CountsNonFiniteValuesAndLeavesThemOutOfRanges) {

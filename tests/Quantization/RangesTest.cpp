@@ -129,7 +129,8 @@ TEST(Calibration, PercentileCutsRareValuesWithLargeCounts) {
 
 TEST(Calibration, KeepsWhatHasNoTail) {
   TensorProfile uniform = profileOf(Random(1).floats({100000}, -4, 1).values<float>());
-  for (Calibration method : {Calibration::Auto, Calibration::Percentile, Calibration::Mse}) {
+  for (Calibration method :
+       {Calibration::Auto, Calibration::Percentile, Calibration::Mse, Calibration::Kl}) {
     RealRange range = calibrate(uniform, method, Schema::Asymmetric);
     EXPECT_NEAR(range.min, -4, 0.01);
     EXPECT_NEAR(range.max, 1, 0.01);
@@ -156,6 +157,43 @@ TEST(Calibration, MseComesCloseToTheBestRange) {
     for (float max : {10.0F, 20.0F, 30.0F, 40.0F})
       EXPECT_GT(chosen, sqnrOf({tensor.range.min, max}) - 0.05) << max;
   }
+}
+
+/// Exponential tails, the lower one shorter, and one value far out.
+Tensor lopsidedValues() {
+  Random random(3);
+  Tensor values = random.floats({200000}, 1e-7F, 1);
+  for (float &value : values.mutableValues<float>())
+    value = std::log(value) * random.pick({-1.0F, 0.2F});
+  values.mutableValues<float>()[0] = 60;
+  return values;
+}
+
+TEST(Calibration, KlCutsOutliersAtEachEndAlone) {
+  TensorProfile tensor = profileOf(lopsidedValues().values<float>());
+  RealRange range = calibrate(tensor, Calibration::Kl, Schema::Asymmetric);
+  EXPECT_TRUE(range.max > 8 && range.max < 16) << range.max;
+  EXPECT_TRUE(range.min < -1.6 && range.min >= tensor.range.min) << range.min;
+
+  TensorProfile sparse = tensor;
+  sparse.histogram.zeros += 1'000'000'000;
+  EXPECT_EQ(calibrate(sparse, Calibration::Kl, Schema::Asymmetric), range);
+  TensorProfile spiked = tensor;
+  spiked.histogram.add(std::vector(200000, 0.7F));
+  EXPECT_NEAR(calibrate(spiked, Calibration::Kl, Schema::Asymmetric).max, range.max, 1);
+}
+
+TEST(Calibration, KlKeepsTheRangeOfAnEmptyHistogram) {
+  for (const Histogram &histogram : {Histogram(), Histogram{0, -1, {0, 0, 0}}, {.zeros = 9}})
+    EXPECT_EQ(calibrate({{-1, 2}, histogram}, Calibration::Kl, Schema::Symmetric),
+              (RealRange{-1, 2}));
+}
+
+TEST(Calibration, SixteenBitsHaveRoomForOutliers) {
+  TensorProfile tensor = profileOf(lopsidedValues().values<float>());
+  for (Calibration method : {Calibration::Auto, Calibration::Mse, Calibration::Kl})
+    EXPECT_EQ(calibrate(tensor, method, Schema::Asymmetric, ElemKind::Int16).max, 60);
+  EXPECT_LT(calibrate(tensor, Calibration::Mse, Schema::Asymmetric).max, 60);
 }
 
 } // namespace

@@ -10,9 +10,11 @@ enum class Calibration {
   MinMax,     ///< Everything that was seen.
   Percentile, ///< All but the outermost 0.01% of the values at each end.
   Mse,        ///< The range with the least squared error of rounding and clipping together.
+  Kl,         ///< The range whose codes keep the distribution best, by relative entropy.
 };
 
-/// A part of `tensor.range`, for 8-bit codes. Without a histogram it is all of it.
-RealRange calibrate(const TensorProfile &tensor, Calibration method, Schema schema);
+/// A part of `tensor.range`, for codes of kind `storage`. Without a histogram it is all of it.
+RealRange calibrate(const TensorProfile &tensor, Calibration method, Schema schema,
+                    ElemKind storage = ElemKind::Int8);
 
 } // namespace qc

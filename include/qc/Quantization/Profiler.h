@@ -14,6 +14,13 @@ struct ProfileOptions {
   std::string modelDigest;
   /// Copied into the profile.
   std::string imageRecipe;
+  /// Records only these, with the same statistics as a whole profile has. Names that it would not
+  /// hold are passed over.
+  std::optional<std::vector<std::string>> tensors;
+  /// Also shown each recorded tensor as it is computed, unless it is empty. Calls for one tensor
+  /// come one at a time and in the order of the samples. Those for different tensors may come from
+  /// several threads at once. The view ends with the call.
+  std::function<void(int64_t sampleIndex, const std::string &name, const TensorView &)> alsoObserve;
 };
 
 /// Records every float32 input and node result, also in the bodies that some sample reaches. A
