@@ -1,4 +1,4 @@
-// Decides which activations exist as 8-bit codes, with what range, and who reads those codes.
+// Decides which activations exist as codes, of what kind and range, and who reads those codes.
 #pragma once
 
 #include "KeepFloat.h"
@@ -7,50 +7,69 @@
 
 namespace qc {
 
+/// What codes cover, and how they are stored.
+struct Grid {
+  RealRange range;
+  ElemKind storage;
+};
+
+/// Any node that is not named here reads codes where they exist anyway and can do no harm.
+struct Demands {
+  /// Nodes that must see unrounded values.
+  NodeSet floatNodes;
+  /// Nodes that must read codes of this kind. A product's weights and bias are not placed here.
+  std::unordered_map<const Node *, ElemKind> codeReaders;
+  /// The outputs that may be rounded.
+  std::set<ValueId> caches;
+};
+
 class Placement {
 public:
-  /// The calibrated range of a value that a product reads.
-  using RangeOf = std::function<Result<RealRange>(ValueId)>;
+  using RangeOf = std::function<Result<RealRange>(ValueId, ElemKind storage)>;
 
-  /// `floatNodes` holds the products that are not integer kernels, and any other node that must see
-  /// unrounded values. Constant weights are not placed here. Of the outputs, only `caches` may be
-  /// rounded.
-  static Result<Placement> choose(const Graph &graph, const NodeSet &floatNodes,
-                                  const std::set<ValueId> &caches, const RangeOf &rangeOf);
+  static Result<Placement> choose(const Graph &graph, const Demands &demands,
+                                  const RangeOf &rangeOf);
 
-  /// What the value's codes cover, if it has any.
-  std::optional<RealRange> range(ValueId value) const;
-  /// Whether `node` reads its operand at `position` as codes.
-  bool readsCodes(const Node &node, size_t position) const;
-  /// Whether the node only moves codes: any that it reads must have its result's parameters.
+  /// The value's own codes, if it has any: the finest that a reader asks for.
+  std::optional<Grid> grid(ValueId value) const;
+  /// The 8-bit codes that a value with 16-bit ones also has, for the products that ask for them.
+  std::optional<Grid> narrowGrid(ValueId value) const;
+  /// The codes that `node` reads at `position`, if it does not read floats.
+  std::optional<Grid> gridRead(const Node &node, size_t position) const;
+  /// Whether the node only moves codes: any that it reads have its result's parameters.
   bool movesCodes(const Node &node) const;
 
 private:
+  /// The most rounding that may be let into a value on the way from the products before it.
+  enum class Need : uint8_t { Int8, Int16, Exact };
+
   /// Values that share their parameters, so that codes move between them untouched.
   struct Group {
-    RealRange range;
+    Grid grid;
     double finest; ///< The narrowest width that a product asked for.
     size_t parent; ///< Its own index, unless it was merged into another.
   };
 
-  Placement(const Graph &graph, const NodeSet &floatNodes);
+  static Need needOf(ElemKind storage);
+
+  Placement(const Graph &graph, const Demands &demands);
   Status place(ValueId value, const Uses &uses, bool isExactOutput, const RangeOf &rangeOf);
   void placeForMovers(ValueId value, std::span<const Node *const> readers);
-  bool multiplies(const Node &node, size_t position) const;
-  bool toleratesRounding(const Node &node) const;
+  Need offerCodes(ValueId value, const Node &reader);
+  std::optional<ElemKind> demandAt(const Node &node, size_t position) const;
+  std::optional<ElemKind> demandFor(const Node &node, ValueId value) const;
   bool codesServe(ValueId value, const Node &mover) const;
   size_t groupOf(ValueId value) const;
   bool merge(std::span<const size_t> groups);
 
   const Graph *graph_;
-  const NodeSet *floatNodes_;
+  const Demands *demands_;
   /// These give a cache out as float16, and take it rounded or not.
   NodeSet cacheCasts_;
   mutable std::vector<Group> groups_;
   std::vector<std::optional<size_t>> groupOfValue_;
-  /// Whether the value must also exist as a float32 into which no rounding was let on the way from
-  /// the products before it.
-  std::vector<bool> staysExact_;
+  std::map<ValueId, RealRange> narrowRanges_;
+  std::vector<Need> needs_;
   std::set<std::pair<const Node *, ValueId>> codeReads_;
 };
 

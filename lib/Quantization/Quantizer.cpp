@@ -1,17 +1,15 @@
-// Writes the quantized graph that a Placement describes.
+// The steps from a float graph and its profile to a quantized graph.
 #include "qc/Quantization/Quantizer.h"
 
 #include "Balancing.h"
+#include "GraphWriter.h"
 #include "Outliers.h"
-#include "Placement.h"
 #include "Products.h"
 #include "RowScaler.h"
 #include "Weights.h"
 
 #include "qc/Graph/Rewriter.h"
 #include "qc/Support/StandardFloats.h"
-#include "qc/Tensor/Codes.h"
-#include "qc/Tensor/FusedRows.h"
 #include "qc/Transforms/Transforms.h"
 
 namespace qc {
@@ -19,257 +17,69 @@ namespace {
 
 constexpr int64_t defaultBlockSize = 32;
 
-/// Smaller tables save too little, and narrower ones would be mostly scales.
-bool readsEmbeddingTable(const Graph &graph, const Node &node) {
-  constexpr int64_t leastSize = 1 << 16;
-  constexpr int64_t leastColumns = 16;
-  const Tensor *table = node.is("Gather") ? graph.constant(node.operands[0]) : nullptr;
-  return table && table->kind() == ElemKind::Float32 && table->type().rank() == 2 &&
-         node.attributes.integer("axis") == 0 && table->size() >= leastSize &&
-         table->extents()[1] >= leastColumns && isFinite(*table);
-}
-
-/// What holds for a graph and all its bodies.
-struct Job {
-  const QuantizeOptions &options;
-  const Profile &profile;
-  const std::map<std::string, Floats> &balancingFactors;
-  const std::set<std::string> &unevenTensors;
-  NodeSet keptNodes;
-  WorkCounter counter;
-  QuantizeSummary summary;
-};
-
-/// Quantizes one graph or body, which runs `rounds` times in a run of the model.
-class Quantizer {
+class PlainRecipe : public Recipe {
 public:
-  Quantizer(Job &job, const Graph &graph, double rounds = 1)
-      : job_(job), options_(job.options), graph_(graph), rounds_(rounds),
-        codes_(graph.values().size()) {}
+  PlainRecipe(const QuantizeOptions &options, const TamedGraph &tamed,
+              const std::map<std::string, Floats> &balancingFactors)
+      : options_(options), tamed_(tamed), balancingFactors_(balancingFactors) {}
 
-  /// `stateOutputs` are fed back, so those that are caches may be rounded.
-  Result<Graph> run(const std::set<ValueId> &stateOutputs, bool isReached = true) {
-    for (const Node &node : graph_.nodes())
-      classify(node, isReached);
-    for (ValueId output : stateOutputs)
-      if (const Node *last = graph_.producer(beforeCast(output));
-          last && last->is("Concat") &&
-          std::ranges::count(graph_.inputs(), beforeCast(last->operands[0])) != 0)
-        caches_.insert({output, last->result()});
-    placement_ = QC_TRY(Placement::choose(graph_, floatReaders_, caches_,
-                                          [&](ValueId value) { return rangeOf(value); }));
-    return Rewriter::run(
-        graph_, [&](Rewriter &rewriter, const Node &node) { return rewrite(rewriter, node); });
+  Result<RealRange> rangeOf(const Graph &graph, ValueId value, ElemKind storage) const override {
+    const std::string &name = graph.value(value).name;
+    if (!knows(graph, value))
+      return invalidInput("the profile has no range for tensor ", quote(name));
+    return calibrate(tamed_.profile.tensors.at(name), options_.calibration, options_.schema,
+                     storage);
   }
 
-private:
-  /// A float16 model's state passes through a Cast at each end.
-  ValueId beforeCast(ValueId value) const {
-    const Node *cast = graph_.producer(value);
-    bool widensOrNarrows = cast && cast->is("Cast") && isFloat(graph_.type(value).kind()) &&
-                           isFloat(graph_.type(cast->operands[0]).kind());
-    return widensOrNarrows ? cast->operands[0] : value;
+  bool knows(const Graph &graph, ValueId value) const override {
+    return tamed_.profile.tensors.contains(graph.value(value).name);
   }
 
-  void classify(const Node &node, bool isReached) {
-    bool isKept = job_.keptNodes.contains(&node);
-    if (isKept || readsEmbeddingTable(graph_, node))
-      floatReaders_.insert(&node);
-    if (factorCount(node) == 0)
-      return;
-    std::optional<std::string> reason = findObstacle(graph_, node);
-    if (isKept)
-      reason = "it was asked to be kept in float";
-    else if (!isReached)
-      reason = "no sample reached it";
-    else if (!reason && options_.isDynamic)
-      reason = RowScaler::findObstacle(graph_, node);
-    if (reason)
-      reasons_[&node] = *reason;
-    if (reason || scalesRows(node))
-      floatReaders_.insert(&node);
-  }
-
-  bool scalesRows(const Node &product) const {
-    return options_.isDynamic ||
-           (!RowScaler::findObstacle(graph_, product) &&
-            job_.unevenTensors.contains(graph_.value(product.operands[0]).name));
-  }
-
-  Result<RealRange> rangeOf(ValueId id) const {
-    const Value &value = graph_.value(id);
-    if (value.constant) {
-      auto [min, max] = std::ranges::minmax(value.constant->values<float>());
-      return RealRange{min, max};
-    }
-    auto found = job_.profile.tensors.find(value.name);
-    if (found == job_.profile.tensors.end())
-      return invalidInput("the profile has no range for tensor ", quote(value.name));
-    return calibrate(found->second, options_.calibration, options_.schema);
-  }
-
-  Quantization parametersOf(ValueId value) const {
-    return chooseParameters(*placement_->range(value), options_.schema);
-  }
-
-  std::string nameFor(Rewriter &rewriter, ValueId value, std::string_view suffix) const {
-    return freshName(rewriter, concat(graph_.value(value).name, suffix));
-  }
-
-  /// The quantized counterpart of a source value, made once.
-  Result<ValueId> codesOf(Rewriter &rewriter, ValueId value) {
-    std::optional<ValueId> &codes = codes_[indexOf(value)];
-    if (codes)
-      return *codes;
-    std::string name = nameFor(rewriter, value, "_quantized");
-    if (const Tensor *constant = graph_.constant(value))
-      codes = rewriter.target().addConstant(name, quantizeTensor(*constant, parametersOf(value)));
-    else
-      codes = QC_TRY(rewriter.target().addNode(
-          {"Quantize", {rewriter.mapped(value)}, {}, {}, {name}, parametersOf(value)}));
-    return *codes;
-  }
-
-  Result<ValueId> codesFor(Rewriter &rewriter, const Node &reader, ValueId value) {
-    ValueId codes = QC_TRY(codesOf(rewriter, value));
-    if (!placement_->movesCodes(reader) || parametersOf(value) == parametersOf(reader.result()))
-      return codes;
-    std::string name = nameFor(rewriter, value, "_rescaled");
-    return rewriter.target().addNode(
-        {"Rescale", {codes}, {}, {}, {name}, parametersOf(reader.result())});
-  }
-
-  std::vector<double> inputMeans(const Node &product) const {
-    const Value &input = graph_.value(product.operands[0]);
-    auto found = job_.profile.tensors.find(input.name);
-    std::optional<int> axis = evenlyReadAxis(graph_, product);
-    if (!axis || found == job_.profile.tensors.end() || found->second.channelAxis != axis)
-      return {};
-    std::vector<double> means = found->second.channelMeans();
-    if (input.type.dim(*axis) != std::ssize(means))
-      return {};
-    if (auto factors = job_.balancingFactors.find(input.name);
-        factors != job_.balancingFactors.end())
-      std::ranges::transform(means, factors->second, means.begin(), std::multiplies());
-    return means;
+  ProductRecipe productRecipe(const Graph &graph, const Node &product) const override {
+    return {.scalesRows = options_.isDynamic ||
+                          (!RowScaler::findObstacle(graph, product) &&
+                           tamed_.unevenTensors.contains(graph.value(product.operands[0]).name))};
   }
 
   /// With 4-bit weights or scales found at run time, the bias stays float32.
-  Result<EncodedWeights> encodedConstants(Node product) const {
+  Result<EncodedWeights> encode(const Graph &graph, const Node &product,
+                                const std::optional<Quantization> &input) override {
     bool isFourBit = options_.weightBits == 4 && product.is("FullyConnected");
-    std::vector<double> means = inputMeans(product);
-    if (!isFourBit && !scalesRows(product))
-      return encodeWeights(graph_, product, {parametersOf(product.operands[0]).scales[0], means},
-                           options_);
-    const Tensor &weights = *graph_.constant(product.operands[1]);
+    std::vector<double> means = inputMeans(graph, product);
+    if (!isFourBit && input)
+      return encodeWeights(graph, product, {input->scales[0], means}, options_);
+    const Tensor &weights = *graph.constant(product.operands[1]);
     const Tensor *bias =
-        product.operands.size() > 2 ? graph_.constant(product.operands[2]) : nullptr;
-    product.operands.resize(2);
+        product.operands.size() > 2 ? graph.constant(product.operands[2]) : nullptr;
+    Node unbiased = product;
+    unbiased.operands.resize(2);
     int64_t blockSize = options_.blockSize != 0 ? options_.blockSize : defaultBlockSize;
     EncodedWeights encoded =
         isFourBit ? EncodedWeights{encodeFourBitWeights(weights, blockSize, options_.schema)}
-                  : QC_TRY(encodeWeights(graph_, product, {.scale = 1}, options_));
+                  : QC_TRY(encodeWeights(graph, unbiased, {.scale = 1}, options_));
     if (bias && !means.empty() && product.is("FullyConnected"))
       encoded.bias = correctBias(*bias, weights, encoded.weights, means);
     return encoded;
   }
 
-  /// Each product gets constants of its own, since the scales depend on its input and its bias.
-  Status encodeConstants(Rewriter &rewriter, const Node &product, NodeSpec &spec) const {
-    EncodedWeights encoded = QC_TRY(encodedConstants(product));
-    spec.operands[1] = rewriter.target().addConstant(
-        nameFor(rewriter, product.result(), "_weight_codes"), encoded.weights);
-    if (encoded.bias)
-      spec.operands[2] = rewriter.target().addConstant(
-          nameFor(rewriter, product.result(), "_bias_codes"), *encoded.bias);
-    return {};
-  }
-
-  Status rewriteProduct(Rewriter &rewriter, const Node &node, NodeSpec &spec) {
-    if (!reasons_.contains(&node) && !node.is("Attention") && graph_.constant(node.operands[1]))
-      if (Status encoded = encodeConstants(rewriter, node, spec); !encoded)
-        reasons_[&node] = encoded.error().message;
-    double multiplyAdds = rounds_ * job_.counter.multiplyAddsOf(graph_, node);
-    if (reasons_.contains(&node)) {
-      job_.summary.floatMultiplyAdds += multiplyAdds;
-      job_.summary.leftInFloat.push_back({graph_.describe(node), reasons_.at(&node)});
+private:
+  std::vector<double> inputMeans(const Graph &graph, const Node &product) const {
+    const Value &input = graph.value(product.operands[0]);
+    auto found = tamed_.profile.tensors.find(input.name);
+    std::optional<int> axis = evenlyReadAxis(graph, product);
+    if (!axis || found == tamed_.profile.tensors.end() || found->second.channelAxis != axis)
       return {};
-    }
-    job_.summary.int8MultiplyAdds += multiplyAdds;
-    if (scalesRows(node))
-      spec = QC_TRY(rowScaler_.spell(rewriter.target(), spec));
-    return {};
-  }
-
-  /// Float16 halves the scales' share of a 4-bit row. A table that it cannot span gets float32.
-  void packTable(Rewriter &rewriter, const Node &gather, NodeSpec &spec) {
-    ValueId table = gather.operands[0];
-    int64_t columns = graph_.type(table).dim(1).value();
-    for (bool isHalf : {options_.weightBits == 4, false}) {
-      if (packedTables_.contains(table))
-        break;
-      RowFormat format{columns, options_.weightBits,
-                       isHalf ? ElemKind::Float16 : ElemKind::Float32};
-      if (Result<Tensor> rows = encodeFusedRows(*graph_.constant(table), format))
-        packedTables_[table] = {
-            rewriter.target().addConstant(nameFor(rewriter, table, "_rows"), *rows), isHalf};
-    }
-    if (!packedTables_.contains(table))
-      return;
-    auto [rows, isHalf] = packedTables_.at(table);
-    spec.op = "GatherFusedRows";
-    spec.operands[0] = rows;
-    spec.attributes = {{"columns", columns},
-                       {"bits", int64_t{options_.weightBits}},
-                       {"has_float16_scales", int64_t{isHalf}}};
-  }
-
-  Result<Graph> quantizeBody(const Node &node, const Graph &body) {
-    bool isReached = options_.isDynamic || std::ranges::any_of(body.values(), [&](const Value &v) {
-                       return !v.constant && job_.profile.tensors.contains(v.name);
-                     });
-    return Quantizer(job_, body, rounds_ * job_.counter.roundsOf(node)).run({}, isReached);
-  }
-
-  /// Results stay float32, with a Quantize after them. foldQuantization() joins the two where only
-  /// the codes are read.
-  Status rewrite(Rewriter &rewriter, const Node &node) {
-    NodeSpec spec = rewriter.mappedSpec(node);
-    QC_TRY(transformBodies(spec, [&](const Graph &body) { return quantizeBody(node, body); }));
-    if (factorCount(node) > 0)
-      QC_TRY(rewriteProduct(rewriter, node, spec));
-    else if (floatReaders_.contains(&node) && !job_.keptNodes.contains(&node))
-      packTable(rewriter, node, spec);
-    for (size_t i = 0; i < node.operands.size(); ++i)
-      if (placement_->readsCodes(node, i) && !reasons_.contains(&node))
-        spec.operands[i] = QC_TRY(codesFor(rewriter, node, node.operands[i]));
-    QC_TRY(rewriter.copy(node, std::move(spec)));
-    if (!placement_->range(node.result()))
+    std::vector<double> means = found->second.channelMeans();
+    if (input.type.dim(*axis) != std::ssize(means))
       return {};
-    // Right after its producer, a backend can fuse it.
-    ValueId codes = QC_TRY(codesOf(rewriter, node.result()));
-    if (caches_.contains(node.result()) && placement_->movesCodes(node)) {
-      std::string name = nameFor(rewriter, node.result(), "_dequantized");
-      rewriter.replace(node.result(),
-                       QC_TRY(rewriter.target().addNode({"Dequantize", {codes}, {}, {}, {name}})));
-    }
-    return {};
+    if (auto factors = balancingFactors_.find(input.name); factors != balancingFactors_.end())
+      std::ranges::transform(means, factors->second, means.begin(), std::multiplies());
+    return means;
   }
 
-  Job &job_;
   const QuantizeOptions &options_;
-  const Graph &graph_;
-  double rounds_;
-  /// The nodes whose operands must not be rounded for them.
-  NodeSet floatReaders_;
-  /// Why each product that stays in float does.
-  std::unordered_map<const Node *, std::string> reasons_;
-  std::set<ValueId> caches_;
-  std::optional<Placement> placement_;
-  std::vector<std::optional<ValueId>> codes_;
-  RowScaler rowScaler_;
-  /// For each embedding table, its rows and whether their parameters are float16.
-  std::map<ValueId, std::pair<ValueId, bool>> packedTables_;
+  const TamedGraph &tamed_;
+  const std::map<std::string, Floats> &balancingFactors_;
 };
 
 /// The graph that is quantized in the place of `graph`.
@@ -311,18 +121,8 @@ Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
         QC_TRY(balanceChannels(widened, ranges, options, QC_TRY(keptIn(widened))));
     TamedGraph tamed = QC_TRY(tameOutliers(balanced.graph, ranges, QC_TRY(keptIn(balanced.graph)),
                                            !options.states.empty()));
-
-    std::set<ValueId> stateOutputs;
-    for (const StateLink &link : QC_TRY(linkStates(tamed.graph, options.states)))
-      stateOutputs.insert(tamed.graph.outputs()[link.output].value);
-    Job job{options,
-            tamed.profile,
-            balanced.factors,
-            tamed.unevenTensors,
-            QC_TRY(keptIn(tamed.graph)),
-            WorkCounter(graph)};
-    Graph spelled = QC_TRY(Quantizer(job, tamed.graph).run(stateOutputs));
-    return QuantizedModel{QC_TRY(foldQuantization(spelled)), std::move(job.summary)};
+    PlainRecipe recipe(options, tamed, balanced.factors);
+    return writeQuantizedGraph(tamed.graph, recipe, options);
   });
 }
 

@@ -15,31 +15,31 @@ std::optional<std::string> RowScaler::findObstacle(const Graph &graph, const Nod
   return {};
 }
 
-RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes) {
-  auto [entry, isNew] = made_.try_emplace({value, axes});
+RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes, ElemKind storage) {
+  auto [entry, isNew] = made_.try_emplace({value, axes, storage});
   if (!isNew)
     return entry->second;
   ValueId peaks = b.op("ReduceMax", {b.op("Abs", {value})}, {{"axes", axes}});
-  ValueId steps = b.div(peaks, b.scalar(127));
+  ValueId steps = b.div(peaks, b.scalar(static_cast<float>(highestOf(storage))));
   ValueId isZero = b.op("Equal", {steps, b.scalar(0)});
   ValueId scales = b.op("Where", {isZero, b.scalar(1), steps});
-  ValueId codes = b.quantize(b.div(value, scales), Quantization::perTensor(ElemKind::Int8, 1, 0));
+  ValueId codes = b.quantize(b.div(value, scales), Quantization::perTensor(storage, 1, 0));
   return entry->second = {codes, scales};
 }
 
-Result<NodeSpec> RowScaler::spell(Graph &target, NodeSpec product) {
+Result<NodeSpec> RowScaler::spell(Graph &target, NodeSpec product, ElemKind storage) {
   Builder b(target);
   NodeSpec last{.op = "Mul", .resultNames = std::exchange(product.resultNames, {})};
   bool isMatrix = product.op == "FullyConnected" || product.op == "MatMul";
   int rank = target.type(product.operands[0]).rank();
   Ints axes(isMatrix ? 1 : rank - 1);
   std::iota(axes.begin(), axes.end(), rank - std::ssize(axes));
-  Scaled input = scaled(b, product.operands[0], axes);
+  Scaled input = scaled(b, product.operands[0], axes, storage);
   ValueIds given = std::exchange(product.operands, {input.codes, product.operands[1]});
 
   std::optional<Scaled> columns;
   if (!target.type(given[1]).isQuantized()) {
-    columns = scaled(b, given[1], {target.type(given[1]).rank() - 2});
+    columns = scaled(b, given[1], {target.type(given[1]).rank() - 2}, storage);
     product.operands[1] = columns->codes;
   }
   ValueId sums = b.node(std::move(product));

@@ -12,7 +12,7 @@ public:
 
   /// `product` reads values of `target`: a float32 input, weights that are float32 or encoded for
   /// an input scale of 1, and a float32 bias. Adds all the nodes but the last, which it returns.
-  Result<NodeSpec> spell(Graph &target, NodeSpec product);
+  Result<NodeSpec> spell(Graph &target, NodeSpec product, ElemKind storage);
 
 private:
   struct Scaled {
@@ -21,9 +21,9 @@ private:
   };
 
   /// Elements that differ only along `axes` share a scale. Made once for all readers.
-  Scaled scaled(Builder &builder, ValueId value, const Ints &axes);
+  Scaled scaled(Builder &builder, ValueId value, const Ints &axes, ElemKind storage);
 
-  std::map<std::pair<ValueId, Ints>, Scaled> made_;
+  std::map<std::tuple<ValueId, Ints, ElemKind>, Scaled> made_;
 };
 
 } // namespace qc

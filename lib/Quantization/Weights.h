@@ -1,6 +1,8 @@
 // Encodes the constant operands of one product.
 #pragma once
 
+#include "Recipe.h"
+
 #include "qc/Quantization/Quantizer.h"
 
 namespace qc {
@@ -12,15 +14,9 @@ struct ProductInput {
   std::vector<double> means;
 };
 
-struct EncodedWeights {
-  Tensor weights;
-  /// If the product has a constant bias. Its scales are the input's times the weights', and it
-  /// makes up for what rounding the weights does to the mean of the results.
-  std::optional<Tensor> bias;
-};
-
 /// Operand 1 of `product` is a float32 constant with elements, and all its constants are finite.
-/// Fails if no scale lets the bias fit.
+/// A constant bias gets the input's scale times the weights', and makes up for what rounding the
+/// weights does to the mean of the results. Fails if no scale lets it fit.
 Result<EncodedWeights> encodeWeights(const Graph &graph, const Node &product,
                                      const ProductInput &input, const QuantizeOptions &options);
 

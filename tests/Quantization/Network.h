@@ -45,6 +45,23 @@ struct Network : Builder {
   Profile recorded;
 };
 
+/// Each node as its op, then q, w (16 bits) or f for each operand that is not a constant, then * or
+/// ** if its result has 8- or 16-bit codes.
+inline std::string outline(const Graph &graph) {
+  auto bytesOfCode = [&](ValueId id) {
+    return graph.type(id).isQuantized() ? sizeOf(graph.type(id).kind()) : 0;
+  };
+  std::vector<std::string> nodes;
+  for (const Node &node : graph.nodes()) {
+    std::string text = node.op->name + "(";
+    for (ValueId operand : node.operands)
+      if (!graph.constant(operand))
+        text += "fqw"[bytesOfCode(operand)];
+    nodes.push_back(text + ")" + std::string(bytesOfCode(node.result()), '*'));
+  }
+  return join(nodes, " ");
+}
+
 /// Checks a Conv or FullyConnected: safe runs, a bias on the scale of the sums, and no overflow.
 inline void checkIntegerKernel(const Graph &graph, const Node &node) {
   SCOPED_TRACE(graph.describe(node));

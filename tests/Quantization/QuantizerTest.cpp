@@ -7,20 +7,6 @@
 namespace qc::test {
 namespace {
 
-/// Each node as its op, then q or f for each operand that is not a constant, then * if its result
-/// is quantized.
-std::string outline(const Graph &graph) {
-  std::vector<std::string> nodes;
-  for (const Node &node : graph.nodes()) {
-    std::string text = node.op->name + "(";
-    for (ValueId operand : node.operands)
-      if (!graph.constant(operand))
-        text += graph.type(operand).isQuantized() ? 'q' : 'f';
-    nodes.push_back(text + (graph.type(node.result()).isQuantized() ? ")*" : ")"));
-  }
-  return join(nodes, " ");
-}
-
 /// The largest error in any channel of any output, as a share of that channel's largest value.
 /// Also checks that saving and loading change no bit.
 double worstError(const Network &b, const Graph &quantized) {

@@ -39,12 +39,25 @@ public:
                      DimBindings &sizes, const Observer &observer) = 0;
 };
 
+/// How a backend can run a node on quantized values.
+enum class Support {
+  Direct,
+  /// A function of one value with 8-bit codes, as a table of its results.
+  Lookup,
+  /// A FullyConnected or a Conv, as a MatMul and a sum with its bias.
+  Lowered,
+  /// Only in float.
+  None,
+};
+
 class Backend {
 public:
   virtual ~Backend() = default;
   /// Each free dimension of `graph` has a range. The executable does not refer to it.
   virtual Result<std::unique_ptr<Executable>> compile(const Graph &graph,
                                                       const CompileOptions &options) const = 0;
+  /// For a node whose values have, or are about to get, codes of the given kind.
+  virtual Support support(const Graph &, const Node &, ElemKind) const { return Support::Direct; }
 };
 
 /// "cpu" and "interpreter" are always registered.

@@ -51,16 +51,19 @@ struct QuantizeSummary {
 
   /// In one run, with a free batch size taken as 1 and other free dimensions as 256.
   double int8MultiplyAdds = 0;
+  /// Of the products with a 16-bit operand.
+  double int16MultiplyAdds = 0;
   double floatMultiplyAdds = 0;
   std::vector<FloatProduct> leftInFloat;
 
-  /// From 0 to 1. Both are 0 for a graph with no products.
+  /// From 0 to 1. All are 0 for a graph with no products.
   double int8Share() const { return shareOf(int8MultiplyAdds); }
+  double int16Share() const { return shareOf(int16MultiplyAdds); }
   double floatShare() const { return shareOf(floatMultiplyAdds); }
 
 private:
   double shareOf(double part) const {
-    return part > 0 ? part / (int8MultiplyAdds + floatMultiplyAdds) : 0;
+    return part > 0 ? part / (int8MultiplyAdds + int16MultiplyAdds + floatMultiplyAdds) : 0;
   }
 };
 

@@ -90,8 +90,11 @@ ValueId attendInIntegers(Builder &b, ValueId scores, ValueId values, bool zeroes
   if (zeroesMaskedRows)
     largest = b.op("Max", {largest, b.scalar(std::numeric_limits<float>::lowest())});
   ValueId shifted = b.sub(scores, largest);
-  ValueId weights =
-      b.quantized(Quantization::perTensor(ElemKind::Int8, 1.0F / 255, -128)).op("Exp", {shifted});
+  // 16-bit products are quickest with no offset.
+  Quantization grid = sizeOf(b.type(values).kind()) == 1
+                          ? Quantization::perTensor(ElemKind::Int8, 1.0F / 255, -128)
+                          : Quantization::perTensor(ElemKind::Int16, 1.0F / 32767, 0);
+  ValueId weights = b.quantized(grid).op("Exp", {shifted});
   ValueId total = b.op("ReduceSum", {weights}, eachRow);
   // Only a row with no weight at all sums to less than one.
   if (zeroesMaskedRows)
