@@ -9,7 +9,8 @@ namespace qc::tools {
 Result<std::vector<Tensor>> generateInputs(const Graph &graph,
                                            const std::vector<StatePair> &states);
 
-/// Runs for about a second, and adds the times to the report.
-Status benchmark(Runner &runner, std::span<const Tensor> inputs, Job &job);
+/// Runs for about a second, or two with --per-kernel, and adds the times to the report.
+Status benchmark(const RunRequest &request, Runner &runner, std::span<const Tensor> inputs,
+                 Job &job);
 
 } // namespace qc::tools

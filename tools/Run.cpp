@@ -139,7 +139,8 @@ Status runOnData(const RunRequest &request, Graph graph, bool isWhole, Job &job)
     return {};
   samples.rewind();
   Sample first = *QC_TRY(samples.next());
-  return benchmark(*QC_TRY(runners.runnerFor(first)), first.inputs, job).within(first.origin);
+  return benchmark(request, *QC_TRY(runners.runnerFor(first)), first.inputs, job)
+      .within(first.origin);
 }
 
 Status runModel(const RunRequest &request, Job &job) {
@@ -160,7 +161,7 @@ Status runModel(const RunRequest &request, Job &job) {
       QC_TRY(inFile(request.model, generateInputs(graph, request.run.states)));
   job.progress("Compiling", 0, 0);
   Runner runner = QC_TRY(Runner::create(std::move(graph), request.run));
-  return benchmark(runner, inputs, job);
+  return benchmark(request, runner, inputs, job);
 }
 
 } // namespace

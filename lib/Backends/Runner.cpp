@@ -5,6 +5,8 @@
 #include "qc/Support/StandardFloats.h"
 #include "qc/Tensor/Codes.h"
 
+#include <list>
+
 namespace qc {
 namespace {
 
@@ -50,9 +52,19 @@ Result<Tensor> firstState(const Value &input, const StateLink &link, const DimBi
   return input.type.isQuantized() ? quantizeTensor(zeros, input.type.quantization()) : zeros;
 }
 
-Result<std::vector<Tensor>> execute(Executable &executable, const Types &outputTypes,
-                                    std::span<const Tensor> inputs, DimBindings sizes,
-                                    const Observer &observer) {
+struct Specialization {
+  DimRanges ranges;
+  Types outputTypes;
+  std::unique_ptr<Executable> executable;
+};
+
+/// One of the ways to run an executable.
+using Call = std::function<Status(Executable &, std::span<const void *const> inputs,
+                                  std::span<void *const> outputs, DimBindings &)>;
+
+Result<std::vector<Tensor>> execute(const Specialization &compiled, std::span<const Tensor> inputs,
+                                    DimBindings sizes, const Call &call) {
+  const Types &outputTypes = compiled.outputTypes;
   auto roomFor = [&](const Type &type) {
     return type.withShape(shapeOf(capacityOf(bindShape(type.shape(), sizes))));
   };
@@ -66,7 +78,7 @@ Result<std::vector<Tensor>> execute(Executable &executable, const Types &outputT
     QC_TRY(room.verify());
     outputData.push_back(outputs.emplace_back(room).mutableBytes().data());
   }
-  QC_TRY(executable.run(inputData, outputData, sizes, observer));
+  QC_TRY(call(*compiled.executable, inputData, outputData, sizes));
   for (size_t i = 0; i < outputs.size(); ++i)
     outputs[i] = outputs[i].withType(roomFor(outputTypes[i]));
   return outputs;
@@ -96,7 +108,37 @@ Result<DimBindings> matchInputs(const Graph &graph, std::span<const Tensor> inpu
   return bindings;
 }
 
-Runner::Runner(Graph graph, std::shared_ptr<const Backend> backend, CompileOptions options)
+class Runner::Parts {
+public:
+  Parts(Graph graph, std::shared_ptr<const Backend> backend, CompileOptions options);
+  Status start(const std::vector<StatePair> &states);
+
+  const Graph &graph() const { return graph_; }
+  /// A run that `isObserved` cannot be taken back, so it is not tried again.
+  Result<std::vector<Tensor>> run(std::span<const Tensor> inputs, const Call &call,
+                                  const bool &isObserved);
+  void reset() { stateValues_.clear(); }
+
+private:
+  Result<std::vector<Tensor>> withStates(std::span<const Tensor> given) const;
+  Result<std::vector<Tensor>> runWhole(std::span<const Tensor> inputs, const Call &call,
+                                       const bool &isObserved);
+  Result<const Specialization *> compileFor(const DimRanges &ranges);
+  Result<const Specialization *> specializationFor(const DimBindings &sizes);
+  DimRanges rangesAround(const DimBindings &sizes);
+
+  Graph graph_;
+  std::shared_ptr<const Backend> backend_;
+  CompileOptions options_;
+  std::vector<StateLink> states_;
+  std::vector<Tensor> stateValues_; // Empty at the start of a stream.
+  DimRanges declared_;
+  DimRanges seen_;
+  bool canServeRanges_ = true;
+  std::list<Specialization> recent_; // Most recently used first.
+};
+
+Runner::Parts::Parts(Graph graph, std::shared_ptr<const Backend> backend, CompileOptions options)
     : graph_(std::move(graph)), backend_(std::move(backend)), options_(std::move(options)) {
   for (ValueId input : graph_.inputs())
     for (const Dim &dim : graph_.type(input).shape())
@@ -105,22 +147,16 @@ Runner::Runner(Graph graph, std::shared_ptr<const Backend> backend, CompileOptio
         declared_[parts.name] = parts.range;
 }
 
-Result<Runner> Runner::create(Graph graph, RunOptions options) {
-  if (options.compile.threads < 0 || options.compile.threads > limits::maxThreads)
-    return invalidInput("the thread count must be from 0 to ", limits::maxThreads);
-  return guardMemory([&]() -> Result<Runner> {
-    QC_TRY(graph.verify());
-    Runner runner(std::move(graph), QC_TRY(findBackend(options.backend)), options.compile);
-    runner.states_ = QC_TRY(linkStates(runner.graph_, options.states));
-    if (runner.graph_.freeDims().empty())
-      QC_TRY(runner.compileFor({}));
-    else if (runner.graph_.freeDims().size() == runner.declared_.size())
-      runner.canServeRanges_ = static_cast<bool>(runner.compileFor(runner.declared_));
-    return runner;
-  });
+Status Runner::Parts::start(const std::vector<StatePair> &states) {
+  states_ = QC_TRY(linkStates(graph_, states));
+  if (graph_.freeDims().empty())
+    QC_TRY(compileFor({}));
+  else if (graph_.freeDims().size() == declared_.size())
+    canServeRanges_ = static_cast<bool>(compileFor(declared_));
+  return {};
 }
 
-Result<const Runner::Specialization *> Runner::compileFor(const DimRanges &ranges) {
+Result<const Specialization *> Runner::Parts::compileFor(const DimRanges &ranges) {
   StandardFloats floats;
   Graph bound = ranges.empty() ? graph_ : QC_TRY(boundDims(graph_, ranges));
   Types outputTypes;
@@ -135,13 +171,13 @@ Result<const Runner::Specialization *> Runner::compileFor(const DimRanges &range
   });
   if (recent_.size() == maxSpecializations)
     recent_.pop_back();
-  std::shared_ptr<Executable> executable = QC_TRY(backend_->compile(bound, options_));
+  std::unique_ptr<Executable> executable = QC_TRY(backend_->compile(bound, options_));
   recent_.push_front({ranges, std::move(outputTypes), std::move(executable)});
   return &recent_.front();
 }
 
 /// A dimension that has varied gets twice the room that it has needed, so compiles grow rare.
-DimRanges Runner::rangesAround(const DimBindings &sizes) {
+DimRanges Runner::Parts::rangesAround(const DimBindings &sizes) {
   constexpr int64_t leastRoom = 32;
   DimRanges ranges = declared_;
   for (const auto &[name, size] : sizes) {
@@ -153,7 +189,7 @@ DimRanges Runner::rangesAround(const DimBindings &sizes) {
   return ranges;
 }
 
-Result<const Runner::Specialization *> Runner::specializationFor(const DimBindings &sizes) {
+Result<const Specialization *> Runner::Parts::specializationFor(const DimBindings &sizes) {
   auto found = std::ranges::find_if(recent_, [&](const Specialization &compiled) {
     return std::ranges::all_of(sizes, [&](const auto &size) {
       return covers(compiled.ranges.at(size.first), size.second);
@@ -171,26 +207,21 @@ Result<const Runner::Specialization *> Runner::specializationFor(const DimBindin
   return compileFor(exactly(sizes));
 }
 
-Result<std::vector<Tensor>> Runner::runWhole(std::span<const Tensor> inputs,
-                                             const Observer &observer) {
+Result<std::vector<Tensor>> Runner::Parts::runWhole(std::span<const Tensor> inputs,
+                                                    const Call &call, const bool &isObserved) {
   DimBindings sizes = QC_TRY(matchInputs(graph_, inputs));
   const Specialization *compiled = QC_TRY(specializationFor(sizes));
-  bool hasObserved = false;
-  Observer noting = [&](size_t position, const TensorView &view) {
-    hasObserved = true;
-    observer(position, view);
-  };
-  auto outputs = execute(*compiled->executable, compiled->outputTypes, inputs, sizes,
-                         observer ? noting : observer);
-  if (outputs || hasObserved || compiled->ranges == exactly(sizes))
+  auto outputs = execute(*compiled, inputs, sizes, call);
+  if (outputs || outputs.error().kind != ErrorKind::Unsupported || isObserved ||
+      compiled->ranges == exactly(sizes))
     return outputs;
   // Code for a range takes unlike free dimensions to be equal, where one of them may be a 1 that
   // broadcasts. Code for these very sizes either serves or says what is wrong with them.
   compiled = QC_TRY(compileFor(exactly(sizes)));
-  return execute(*compiled->executable, compiled->outputTypes, inputs, sizes, observer);
+  return execute(*compiled, inputs, sizes, call);
 }
 
-Result<std::vector<Tensor>> Runner::withStates(std::span<const Tensor> given) const {
+Result<std::vector<Tensor>> Runner::Parts::withStates(std::span<const Tensor> given) const {
   size_t wanted = graph_.inputs().size() - states_.size();
   if (given.size() != wanted)
     return invalidInput("the model takes ", wanted, " inputs beside its states, not ",
@@ -208,16 +239,61 @@ Result<std::vector<Tensor>> Runner::withStates(std::span<const Tensor> given) co
   return inputs;
 }
 
-Result<std::vector<Tensor>> Runner::run(std::span<const Tensor> inputs, const Observer &observer) {
+Result<std::vector<Tensor>> Runner::Parts::run(std::span<const Tensor> inputs, const Call &call,
+                                               const bool &isObserved) {
   return guardMemory([&]() -> Result<std::vector<Tensor>> {
     if (states_.empty())
-      return runWhole(inputs, observer);
-    std::vector<Tensor> outputs = QC_TRY(runWhole(QC_TRY(withStates(inputs)), observer));
+      return runWhole(inputs, call, isObserved);
+    std::vector<Tensor> outputs = QC_TRY(runWhole(QC_TRY(withStates(inputs)), call, isObserved));
     stateValues_.clear();
     for (const StateLink &link : states_)
       stateValues_.push_back(outputs[link.output]);
     return outputs;
   });
+}
+
+Runner::Runner(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Runner::Runner(Runner &&) noexcept = default;
+Runner &Runner::operator=(Runner &&) noexcept = default;
+Runner::~Runner() = default;
+
+Result<Runner> Runner::create(Graph graph, RunOptions options) {
+  if (options.compile.threads < 0 || options.compile.threads > limits::maxThreads)
+    return invalidInput("the thread count must be from 0 to ", limits::maxThreads);
+  return guardMemory([&]() -> Result<Runner> {
+    QC_TRY(graph.verify());
+    auto parts = std::make_unique<Parts>(std::move(graph), QC_TRY(findBackend(options.backend)),
+                                         options.compile);
+    QC_TRY(parts->start(options.states));
+    return Runner(std::move(parts));
+  });
+}
+
+const Graph &Runner::graph() const { return parts_->graph(); }
+
+void Runner::reset() { parts_->reset(); }
+
+Result<std::vector<Tensor>> Runner::run(std::span<const Tensor> inputs, const Observer &observer) {
+  bool isObserved = false;
+  Observer noting = [&](size_t position, const TensorView &view) {
+    isObserved = true;
+    observer(position, view);
+  };
+  const Observer &shown = observer ? noting : observer;
+  auto call = [&](Executable &executable, auto &&...arguments) {
+    return executable.run(arguments..., shown);
+  };
+  return parts_->run(inputs, call, isObserved);
+}
+
+Result<std::vector<KernelTime>> Runner::runTimed(std::span<const Tensor> inputs) {
+  std::vector<KernelTime> times;
+  auto call = [&](Executable &executable, auto &&...arguments) -> Status {
+    times = QC_TRY(executable.runTimed(arguments...));
+    return {};
+  };
+  QC_TRY(parts_->run(inputs, call, false));
+  return times;
 }
 
 } // namespace qc

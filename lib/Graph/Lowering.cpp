@@ -202,13 +202,29 @@ private:
   Shape grownSymbols_;
 };
 
+/// A kernel that makes none of the graph's own values is a step towards the next one that does.
+void nameResults(const Graph &graph, Program &program) {
+  std::vector<std::string> next;
+  for (size_t position = program.kernels.size(); position-- > 0;) {
+    Kernel &kernel = program.kernels[position];
+    if (kernel.stores.empty())
+      continue;
+    if (graph.findValue(kernel.name) ||
+        program.buffer(kernel.stores[0].buffer).role == BufferRole::Output)
+      next = {kernel.name};
+    kernel.results = next;
+  }
+}
+
 } // namespace
 
 Result<Program> lower(const Graph &graph, const LoweringOptions &options) {
   StandardFloats floats;
   QC_TRY(graph.verify());
   Graph plain = QC_TRY(expandComposites(graph));
-  return Edges(plain, options).run(options.states);
+  Program program = QC_TRY(Edges(plain, options).run(options.states));
+  nameResults(graph, program);
+  return program;
 }
 
 } // namespace qc

@@ -18,9 +18,10 @@ std::optional<int> dimAlong(const Exprs &index, std::optional<int> axis) {
 struct Demand {
   std::optional<int> innermost;
   Border border;
+  int32_t zero = 0; ///< The whole code that fills the border, which may have 16 bits.
 
   bool absorb(const Demand &other) {
-    if (innermost != other.innermost || border.fill != other.border.fill)
+    if (innermost != other.innermost || zero != other.zero)
       return false;
     for (size_t dim = 0; dim < border.before.size(); ++dim) {
       border.before[dim] = std::max(border.before[dim], other.border.before[dim]);
@@ -34,7 +35,8 @@ Demand inputDemand(const Kernel &kernel) {
   const auto &contraction = std::get<Contraction>(kernel.form);
   const Exprs &index = contraction.input.index;
   Demand demand{dimAlong(index, kernel.rank() + std::ssize(contraction.extents) - 1),
-                {{}, contraction.overhang, static_cast<uint8_t>(contraction.input.offset)}};
+                {{}, contraction.overhang, static_cast<uint8_t>(contraction.input.offset)},
+                contraction.input.offset};
   if (!demand.innermost)
     demand.innermost = dimAlong(index, ContractionAxes(kernel).channel());
   for (const Expr &position : index)

@@ -47,6 +47,14 @@ bool isBarrier(const Program &program, const Kernel &kernel) {
   });
 }
 
+std::vector<std::string> joinedResults(const Kernel &earlier, const Kernel &later) {
+  std::vector<std::string> names = earlier.results;
+  for (const std::string &name : later.results)
+    if (std::ranges::find(names, name) == names.end())
+      names.push_back(name);
+  return names;
+}
+
 int64_t largestPointCount(const Shape &extents) { return product(capacityOf(extents)); }
 
 /// The values of a map's axes at which its one store writes `index`, if that can be worked out: the
@@ -189,6 +197,7 @@ private:
     edit(position, [](Kernel &kernel) { kernel.stores.clear(); });
     edit(*target, [&](Kernel &kernel) {
       kernel.stores.insert(kernel.stores.end(), map.stores.begin(), map.stores.end());
+      kernel.results = joinedResults(kernel, map);
       dropUnreadStores(kernel);
     });
   }
@@ -218,6 +227,7 @@ private:
     const Store &store = map.stores[0];
     size_t target = *readers_[indexOf(store.buffer)].begin();
     edit(target, [&](Kernel &kernel) {
+      kernel.results = joinedResults(map, kernel);
       kernel.changeExpressions([&](const Expr &expr) {
         return rebuild(expr, [&](const Expr &node) {
           if (node.op() != ExprOp::Load || node.buffer() != store.buffer)

@@ -60,6 +60,12 @@ std::vector<BufferId> Kernel::reads() const {
   return buffers;
 }
 
+Error Kernel::failure() const {
+  bool usesSize = false;
+  forEachNode(expressions(), [&](const Expr &node) { usesSize |= node.op() == ExprOp::Size; });
+  return {usesSize && reads().empty() ? ErrorKind::Unsupported : ErrorKind::InvalidInput, name};
+}
+
 ContractionAxes::ContractionAxes(const Kernel &kernel) {
   const auto &contraction = std::get<Contraction>(kernel.form);
   for (int axis = 0; axis < kernel.rank(); ++axis) {

@@ -119,13 +119,13 @@ QcContext *qcCreate(const QcModel *model, int threads) {
     return nullptr;
   memset(static_cast<void *>(context), 0, sizeof(QcContext));
   context->model = model;
-  context->arena = static_cast<char *>(qcAllocate(model->arenaBytes));
+  int wanted = !hasWorkToShare(*model) ? 1 : threads == 0 ? usableCores() : threads;
+  context->arena =
+      static_cast<char *>(qcAllocate(model->arenaBytes + wanted * model->scratchBytes));
   int64_t tensorBytes =
       model->tensors ? (model->inputCount + model->outputCount) * sizeof(QcTensor) : 0;
   context->tensors = static_cast<QcTensor *>(qcAllocate(tensorBytes));
-  int wanted = threads == 0 ? usableCores() : threads;
-  if (!context->arena || !context->tensors ||
-      !context->pool.start(hasWorkToShare(*model) ? wanted : 1)) {
+  if (!context->arena || !context->tensors || !context->pool.start(wanted, model->scratchBytes)) {
     qcDestroy(context);
     return nullptr;
   }
@@ -156,7 +156,8 @@ int qcRun(QcContext *context, const void *const *inputs, void *const *outputs) {
   if (hasUnsetDim(*context))
     return fail(*context, QcDimNotSet);
   qc::StandardFloats floats;
-  QcFrame frame{context->arena, model.constants, inputs, outputs};
+  QcFrame frame{context->arena, model.constants, inputs, outputs,
+                context->arena + model.arenaBytes};
   for (int64_t position = 0; position < model.stepCount; ++position) {
     const QcStep &step = model.steps[position];
     int64_t value = step.evaluate ? step.evaluate(&frame) : step.tileCount;
@@ -217,7 +218,9 @@ void qcWatch(QcContext *context, void (*afterStep)(void *watcher, int64_t step),
 
 char *qcArena(const QcContext *context) { return context->arena; }
 
-uint64_t qcWorkspaceSize(const QcModel *model) { return model->arenaBytes + cacheLine; }
+uint64_t qcWorkspaceSize(const QcModel *model) {
+  return model->arenaBytes + model->scratchBytes + cacheLine;
+}
 
 int qcRunIn(const QcModel *model, void *workspace, const void *const *inputs,
             void *const *outputs) {

@@ -22,7 +22,8 @@ namespace qc::runtime {
 class ThreadPool {
 public:
   /// Counts the calling thread. On failure, stop() still cleans up.
-  bool start(int threads) {
+  bool start(int threads, int64_t scratchBytes) {
+    scratchBytes_ = scratchBytes;
     if (threads == 1)
       return true;
     workers_ = static_cast<Worker *>(aligned_alloc(cacheLine, threads * sizeof(Worker)));
@@ -117,14 +118,15 @@ private:
   void work(int self) {
     int64_t finished = 0;
     for (int i = 0; i < count_; ++i)
-      while (int64_t count = claimAndRun(workers_[(self + i) % count_], i == 0))
+      while (int64_t count = claimAndRun(workers_[(self + i) % count_], self))
         finished += count;
     if (finished != 0)
       __atomic_fetch_sub(&unfinished_, finished, __ATOMIC_RELEASE);
   }
 
   /// Claims shrink as a range does, so threads end together after few atomic operations.
-  int64_t claimAndRun(Worker &owner, bool isOwn) {
+  int64_t claimAndRun(Worker &owner, int self) {
+    bool isOwn = &owner == &workers_[self];
     uint64_t tiles = __atomic_load_n(&owner.tiles, __ATOMIC_RELAXED);
     while (true) {
       int64_t first = static_cast<int64_t>(tiles >> 32);
@@ -138,7 +140,9 @@ private:
         continue;
       // The step cannot change while tiles are claimed and unfinished, so it is safe to read now.
       int64_t start = isOwn ? first : end - count;
-      step_->run(frame_, start, start + count);
+      QcFrame frame = *frame_;
+      frame.scratch += self * scratchBytes_;
+      step_->run(&frame, start, start + count);
       return count;
     }
   }
@@ -146,6 +150,7 @@ private:
   Worker *workers_;
   int count_;
   int started_;
+  int64_t scratchBytes_;
   const QcStep *step_;
   const QcFrame *frame_;
   uint32_t announcements_;

@@ -1,5 +1,6 @@
 // The runner, the registry and observers.
 #include "Trial.h"
+#include "qc/Backends/KernelProfile.h"
 
 #include <numeric>
 
@@ -66,6 +67,54 @@ TEST(Runner, NamesTheNodeThatASizeDoesNotFit) {
         failsWith(runner.run(std::vector{Tensor(Type(Float32, {1, 1, 2}))}), "MaxPool 'pool'"));
     EXPECT_TRUE(runner.run(std::vector{Tensor(Type(Float32, {1, 1, 3}))}));
   }
+}
+
+TEST(Runner, CompilesNothingMoreWhenTheDataIsAtFault) {
+  struct Counting : Backend {
+    Result<std::unique_ptr<Executable>> compile(const Graph &graph,
+                                                const CompileOptions &options) const override {
+      ++count;
+      return must(findBackend("cpu"))->compile(graph, options);
+    }
+    mutable int count = 0;
+  };
+  auto compilesOnce = [] {
+    auto backend = std::make_shared<Counting>();
+    Builder b;
+    ValueId ids = b.input("ids", Type(Int64, {Dim::symbol("n", {1, 8})}));
+    b.output("y", b.op("Gather", {b.constant(Tensor::of<float>({2}, {1, 2})), ids}, {{"axis", 0}}));
+    return registerBackend("counting", backend) &&
+           !must(Runner::create(must(b.finish()), {"counting"}))
+                .run(std::vector{Tensor::of<int64_t>({2}, {0, 5})}) &&
+           backend->count == 1;
+  };
+  EXPECT_EXIT(std::_Exit(compilesOnce() ? 0 : 1), testing::ExitedWithCode(0), "");
+}
+
+TEST(Runner, NamesTheResultsAndTheWorkOfEachKernel) {
+  Random random(1);
+  Builder b;
+  ValueId x = b.input("x", {Dim::symbol("n", {1, 64}), 24});
+  ValueId product = b.named("product").matMul(x, b.constant(random.floats({24, 40})));
+  b.output("y", b.named("y").softmax(b.named("rectified").relu(product), 1));
+  Graph graph = must(b.finish());
+  std::vector inputs = {random.floats({5, 24})};
+  std::vector<KernelTime> kernels = must(must(Runner::create(graph)).runTimed(inputs));
+  auto isProduct = [](const KernelTime &kernel) { return kernel.multiplyAdds > 0; };
+  ASSERT_EQ(std::ranges::count_if(kernels, isProduct), 1);
+  const KernelTime &found = *std::ranges::find_if(kernels, isProduct);
+  EXPECT_EQ(found.multiplyAdds, 5 * 24 * 40);
+  EXPECT_EQ(found.results, (std::vector<std::string>{"product", "rectified"}));
+  EXPECT_EQ(kernels.back().results, std::vector<std::string>{"y"});
+  EXPECT_TRUE(failsWith(must(Runner::create(graph, {"interpreter"})).runTimed(inputs), "not time"));
+}
+
+TEST(KernelProfile, GivesTheMedianAndTheLeastTime) {
+  KernelProfile profile;
+  for (double seconds : {9, 2, 3})
+    profile.add({{.seconds = seconds}});
+  EXPECT_EQ(profile.summarize().at(0).typical.seconds, 3);
+  EXPECT_EQ(profile.summarize().at(0).leastSeconds, 2);
 }
 
 TEST(Runner, RefusesWrongOptions) {

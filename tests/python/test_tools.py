@@ -208,6 +208,15 @@ def test_bench_needs_no_data():
     assert 0 < printed["min_ms"] <= printed["median_ms"]
 
 
+def test_per_kernel_names_each_kernel_and_counts_its_work():
+    arguments = ["qc-run", "--shape", "x=2x4", "model.onnx", "--per-kernel"]
+    (product,) = [kernel for kernel in report(*arguments)["kernels"] if kernel["multiply_adds"]]
+    assert product["multiply_adds"] == 2 * 4 * 3
+    assert product["results"][-1] == "y"
+    assert 0 <= product["min_ms"] <= product["median_ms"]
+    assert f"{product['algorithm']}: " in succeed(*arguments)
+
+
 def test_results_are_shown_without_an_output_folder():
     weights = numpy_helper.to_array(onnx.load("model.onnx").graph.initializer[0])
     (shown,) = report("qc-run", "model.onnx", "--data=in/a.npy", "--outputs=product")["results"]

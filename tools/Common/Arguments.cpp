@@ -354,10 +354,12 @@ RunRequest parseRunRequest(Arguments arguments) {
       "--labels", "FILE.csv", "Print top-1 accuracy against file,label rows", into(request.labels));
   CLI::Option *bench =
       parser.flag("--bench", "Time the first sample, or generated inputs", request.bench);
+  CLI::Option *perKernel =
+      parser.flag("--per-kernel", "As --bench, and time each kernel too", request.perKernel);
   CLI::Option *dump = parser.choice("--dump", "Print the prepared graph and run nothing",
                                     request.dump, {{"text", "text"}, {"dot", "dot"}});
   CLI::Option *data = parser.sampleOptions();
-  dump->excludes(output, labels, bench, data);
+  dump->excludes(output, labels, bench, perKernel, data);
   parser.modelOptions();
   parser.section("Running");
   parser.backendOption();
@@ -366,6 +368,7 @@ RunRequest parseRunRequest(Arguments arguments) {
   output->needs(data);
   labels->needs(data);
   parser.parse(arguments);
+  request.bench |= request.perKernel;
   if (request.data.empty() && !request.bench && request.dump.empty())
     parser.refuse("--data, --bench or --dump is required");
   return request;

@@ -30,6 +30,7 @@ struct RunRequest : Request {
   std::string labels;
   std::string dump; ///< "text", "dot" or empty.
   bool bench = false;
+  bool perKernel = false; ///< Implies `bench`.
 };
 
 struct CompileRequest : Request {

@@ -28,15 +28,32 @@ struct TensorView {
 /// elements, with its position in that list. The view ends with the call.
 using Observer = std::function<void(size_t position, const TensorView &)>;
 
+/// What one kernel of a compiled graph took in one run.
+struct KernelTime {
+  /// The tensors of the graph that it computes or helps to compute, in order. Fusion gives a kernel
+  /// several, and several kernels may work on one.
+  std::vector<std::string> results;
+  std::string algorithm;
+  /// These add up over the rounds of a loop, and are zero in a branch that is not taken.
+  int64_t multiplyAdds = 0;
+  double seconds = 0;
+};
+
 /// A compiled graph. It has one caller at a time.
 class Executable {
 public:
   virtual ~Executable() = default;
   /// The buffers are dense, in the graph's order and types, and do not overlap. `sizes` holds the
   /// free dimensions of the inputs, and receives those that depend on data. An output with such a
-  /// dimension needs room for its upper bound.
+  /// dimension needs room for its upper bound. The error is Unsupported if the sizes alone are at
+  /// fault, since code for just these sizes may then serve.
   virtual Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
                      DimBindings &sizes, const Observer &observer) = 0;
+  /// run(), which also times each kernel. Each call lists the same kernels.
+  virtual Result<std::vector<KernelTime>> runTimed(std::span<const void *const>,
+                                                   std::span<void *const>, DimBindings &) {
+    return unsupported("this backend does not time its kernels");
+  }
 };
 
 /// How a backend can run a node on quantized values.

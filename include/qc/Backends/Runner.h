@@ -3,8 +3,6 @@
 
 #include "qc/Backends/Backend.h"
 
-#include <list>
-
 namespace qc {
 
 struct RunOptions {
@@ -25,36 +23,24 @@ class Runner {
 public:
   static Result<Runner> create(Graph graph, RunOptions options = {});
 
-  const Graph &graph() const { return graph_; }
+  Runner(Runner &&) noexcept;
+  Runner &operator=(Runner &&) noexcept;
+  ~Runner();
+
+  const Graph &graph() const;
 
   /// Inputs and outputs are in the graph's order. Inputs that states feed are left out.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs, const Observer &observer = {});
+  /// run(), but gives what each kernel took. KernelProfile sums up many such runs.
+  Result<std::vector<KernelTime>> runTimed(std::span<const Tensor> inputs);
   /// Starts a new stream: the next run's states are zeros, or empty where they grow.
-  void reset() { stateValues_.clear(); }
+  void reset();
 
 private:
-  struct Specialization {
-    DimRanges ranges;
-    Types outputTypes;
-    std::shared_ptr<Executable> executable;
-  };
+  class Parts;
+  explicit Runner(std::unique_ptr<Parts> parts);
 
-  Runner(Graph graph, std::shared_ptr<const Backend> backend, CompileOptions options);
-  Result<std::vector<Tensor>> withStates(std::span<const Tensor> given) const;
-  Result<std::vector<Tensor>> runWhole(std::span<const Tensor> inputs, const Observer &observer);
-  Result<const Specialization *> compileFor(const DimRanges &ranges);
-  Result<const Specialization *> specializationFor(const DimBindings &sizes);
-  DimRanges rangesAround(const DimBindings &sizes);
-
-  Graph graph_;
-  std::shared_ptr<const Backend> backend_;
-  CompileOptions options_;
-  std::vector<StateLink> states_;
-  std::vector<Tensor> stateValues_; // Empty at the start of a stream.
-  DimRanges declared_;
-  DimRanges seen_;
-  bool canServeRanges_ = true;
-  std::list<Specialization> recent_; // Most recently used first.
+  std::unique_ptr<Parts> parts_;
 };
 
 } // namespace qc

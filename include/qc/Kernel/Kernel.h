@@ -90,6 +90,8 @@ struct Kernel {
   Shape extents;
   std::variant<Map, Reduction, Contraction, Sequence, Control> form;
   std::vector<Store> stores;
+  /// For reports: the names of the graph's values that it works on.
+  std::vector<std::string> results;
 
   int rank() const { return static_cast<int>(extents.size()); }
   /// The extents of the form's own axes.
@@ -99,6 +101,8 @@ struct Kernel {
   void changeExpressions(const std::function<Expr(const Expr &)> &change);
   /// Each buffer once.
   std::vector<BufferId> reads() const;
+  /// What a run returns if this check fails: Unsupported if it is about sizes alone.
+  Error failure() const;
 };
 
 /// A contraction's parallel axes, by which operands move along them. Extents of 1 are left out.

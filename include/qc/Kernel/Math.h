@@ -20,9 +20,11 @@ Expr canonicalNaN(const Expr &x);
 Expr toHalfBits(const Expr &x);
 Expr fromHalfBits(const Expr &bits);
 
-/// These take float32, and are within a few units in the last place.
+/// The rest are within a few units in the last place. These two take float32 or float64.
 Expr exp(const Expr &x);
 Expr log(const Expr &x);
+
+/// These have the precision of float32.
 Expr log1p(const Expr &x);
 Expr tanh(const Expr &x);
 Expr erf(const Expr &x);

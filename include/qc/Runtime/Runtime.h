@@ -13,6 +13,7 @@ struct QcFrame {
   const char *constants;
   const void *const *inputs;
   void *const *outputs;
+  char *scratch; ///< The calling thread's own.
 };
 
 enum QcAction : int64_t { QcComputeTiles, QcJumpIf, QcFailIf };
@@ -70,6 +71,8 @@ struct QcModel {
   const QcTensor *tensors;
   /// Fills those places in a copy of the list, which it gets as the frame's `outputs`.
   int64_t (*completeTensors)(const QcFrame *frame);
+  /// For each thread. It and `arenaBytes` are multiples of a cache line.
+  int64_t scratchBytes;
 };
 
 enum QcStatus {

@@ -21,9 +21,30 @@ StepShape emitKernel(StepEmitter &step, const Kernel &kernel) {
   return depthwise ? *depthwise : emitPackedProduct(step, kernel);
 }
 
+/// Sets `count` elements to the code that stands for zero.
+void fillWithZero(StepEmitter &step, const Contraction::Operand &input, Value *first,
+                  int64_t count) {
+  const Buffer &buffer = step.program().buffer(input.buffer);
+  ElemKind kind = buffer.kind;
+  Value *start = step.elementAddress(input.buffer, first);
+  if (sizeOf(kind) == 1 || input.offset == 0) {
+    step.CreateMemSet(start, step.getInt8(buffer.layout.border.fill), count * sizeOf(kind),
+                      llvm::Align(1));
+    return;
+  }
+  int lanes = static_cast<int>(std::min<int64_t>(count, 2 * step.target().lanes()));
+  step.loop(ceilDiv(count, lanes), [&](Value *vector) {
+    step.CreateAlignedStore(
+        llvm::ConstantInt::get(step.typeOf(kind, lanes), input.offset, isSigned(kind)),
+        step.CreateGEP(step.typeOf(kind), start, step.blockStart(vector, lanes, count)),
+        llvm::Align(1));
+  });
+}
+
 /// Fills the border of the dimensions in `dims`, outermost first, within the block at `offset`.
-void fillBorder(StepEmitter &step, BufferId id, std::span<const int> dims, Value *offset) {
-  const Buffer &buffer = step.program().buffer(id);
+void fillBorder(StepEmitter &step, const Contraction::Operand &input, std::span<const int> dims,
+                Value *offset) {
+  const Buffer &buffer = step.program().buffer(input.buffer);
   const Border &border = buffer.layout.border;
   if (std::ranges::all_of(dims,
                           [&](int dim) { return border.before[dim] + border.after[dim] == 0; }))
@@ -31,14 +52,13 @@ void fillBorder(StepEmitter &step, BufferId id, std::span<const int> dims, Value
   int dim = dims.front();
   int64_t stride = buffer.layout.strides[dim].value();
   auto fill = [&](const Dim &first, int64_t count) {
-    step.CreateMemSet(step.elementAddress(id, step.multiplyAdd(step.size(first), stride, offset)),
-                      step.getInt8(border.fill), count * stride * sizeOf(buffer.kind),
-                      llvm::Align(1));
+    if (count > 0)
+      fillWithZero(step, input, step.multiplyAdd(step.size(first), stride, offset), count * stride);
   };
   fill(0, border.before[dim]);
   fill(buffer.shape[dim] + border.before[dim], border.after[dim]);
   step.loop(buffer.shape[dim], [&](Value *position) {
-    fillBorder(step, id, dims.subspan(1),
+    fillBorder(step, input, dims.subspan(1),
                step.multiplyAdd(step.CreateNSWAdd(position, step.index(border.before[dim])), stride,
                                 offset));
   });
@@ -58,8 +78,9 @@ public:
         continue;
       }
       if (const auto *contraction = std::get_if<Contraction>(&kernel.form))
-        addBorderFill(contraction->input.buffer);
+        addBorderFill(*contraction);
       addTiles([&](StepEmitter &step) { return emitKernel(step, kernel); });
+      describeLastStep(kernel);
       for (const auto &[listed, id] : completed[position]) {
         const Buffer &buffer = program_.buffer(id);
         int64_t offset =
@@ -84,18 +105,28 @@ private:
   void addTiles(const std::function<StepShape(StepEmitter &)> &emit) {
     std::string name = concat("step", steps_.size());
     StepEmitter step(state_, name, StepEmitter::Returns::Nothing);
-    auto [tileCount, cycles] = emit(step);
+    auto [tileCount, cycles, algorithm] = emit(step);
     step.CreateRetVoid();
     int64_t most = tileCount.bounds().highest;
     bool canShare = most > 1 && most <= INT32_MAX && cycles >= minSharedCycles;
     int64_t leastShared = canShare ? std::max<int64_t>(most * minSharedCycles / cycles, 2) : 0;
     steps_.push_back({name, most, leastShared,
                       tileCount.isConstant() ? "" : addEvaluation(Expr::size(tileCount))});
+    steps_.back().algorithm = algorithm;
+  }
+
+  void describeLastStep(const Kernel &kernel) {
+    Step &step = steps_.back();
+    step.results = kernel.results;
+    if (std::holds_alternative<Contraction>(kernel.form))
+      step.multiplyAdds = elementCount(kernel.extents) * elementCount(kernel.reducedExtents());
+    if (step.algorithm.empty())
+      step.algorithm = "product";
   }
 
   /// The arena is shared, so a border has to be filled again in each run.
-  void addBorderFill(BufferId id) {
-    const Buffer &buffer = program_.buffer(id);
+  void addBorderFill(const Contraction &contraction) {
+    const Buffer &buffer = program_.buffer(contraction.input.buffer);
     const Border &border = buffer.layout.border;
     if (border.before == border.after && border.after == Extents(border.after.size()))
       return;
@@ -106,8 +137,8 @@ private:
     std::ranges::sort(dims, std::greater(),
                       [&](int dim) { return buffer.layout.strides[dim].value(); });
     addTiles([&](StepEmitter &step) {
-      fillBorder(step, id, dims, step.index(0));
-      return StepShape{1, 0};
+      fillBorder(step, contraction.input, dims, step.index(0));
+      return StepShape{1, 0, "border"};
     });
   }
 
@@ -123,13 +154,14 @@ private:
                         .jumpTarget = control.label});
       break;
     case Control::Action::Fail:
-      steps_.push_back(
-          {.evaluate = addEvaluation(control.value), .action = QcFailIf, .failure = kernel.name});
+      steps_.push_back({.evaluate = addEvaluation(control.value),
+                        .action = QcFailIf,
+                        .failure = kernel.failure()});
       break;
     case Control::Action::SetSize:
       addTiles([&](StepEmitter &step) {
         step.CreateStore(ExprEmitter(step, {}).emit(control.value), step.sizeAddress(control.size));
-        return StepShape{1, 0};
+        return StepShape{1, 0, "size"};
       });
     }
   }
@@ -178,6 +210,7 @@ Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, con
   ModuleState state{module, target, program, memory, compiled.constants};
   StepList(state, compiled).addKernels();
   emitCompleteTensors(state, compiled);
+  compiled.scratchBytes = state.scratchBytes;
   return compiled;
 }
 

@@ -27,8 +27,12 @@ struct Step {
   std::string evaluate;
   QcAction action = QcComputeTiles;
   int64_t jumpTarget = 0;
-  std::string failure;
+  Error failure{};
   std::vector<ObservedTensor> observed; ///< Those that are complete after this step.
+  /// For KernelTime.
+  std::vector<std::string> results;
+  std::string algorithm;
+  Dim multiplyAdds;
 };
 
 struct Port {
@@ -44,6 +48,7 @@ struct CompiledSteps {
   Shape sizes;
   bool hasState;
   int64_t arenaBytes;
+  int64_t scratchBytes = 0;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Step> steps;

@@ -51,7 +51,8 @@ public:
       });
     });
     double registers = static_cast<double>((rows_ * width_).bounds().highest) * channels_ / lanes_;
-    return {rows_ * tilesPerRow, registers * (weights_.depth() + 2)};
+    return {rows_ * tilesPerRow, registers * (weights_.depth() + 2),
+            concat("depthwise, ", tileWidth_, "x", blockChannels(), " tiles")};
   }
 
 private:

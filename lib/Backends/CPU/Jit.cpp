@@ -6,6 +6,8 @@
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IR/Module.h>
 
+#include <chrono>
+
 namespace qc {
 namespace cpu {
 namespace {
@@ -40,6 +42,7 @@ public:
     model_.stepCount = std::ssize(functions_);
     model_.constants = constants_.get();
     model_.arenaBytes = compiled.arenaBytes;
+    model_.scratchBytes = compiled.scratchBytes;
     model_.inputCount = std::ssize(graph.inputs());
     model_.outputCount = std::ssize(graph.outputs());
     model_.sizeCount = std::ssize(sizes_);
@@ -51,21 +54,53 @@ public:
 
   Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
              DimBindings &sizes, const Observer &observer) override {
+    if (!observer)
+      return runWatched(inputs, outputs, sizes, {});
+    return runWatched(inputs, outputs, sizes, [&](int64_t step) { show(steps_[step], observer); });
+  }
+
+  Result<std::vector<KernelTime>> runTimed(std::span<const void *const> inputs,
+                                           std::span<void *const> outputs,
+                                           DimBindings &sizes) override {
+    using Clock = std::chrono::steady_clock;
+    std::vector<KernelTime> times;
+    times.reserve(steps_.size());
+    for (const Step &step : steps_)
+      times.push_back({step.results, step.algorithm});
+    Clock::time_point start = Clock::now();
+    QC_TRY(runWatched(inputs, outputs, sizes, [&](int64_t step) {
+      times[step].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+      const Dim &work = steps_[step].multiplyAdds;
+      times[step].multiplyAdds += (work.isConstant() ? work : work.bind(presentSizes())).value();
+      start = Clock::now();
+    }));
+    std::erase_if(times, [](const KernelTime &time) { return time.algorithm.empty(); });
+    return times;
+  }
+
+private:
+  using Watcher = std::function<void(int64_t step)>;
+
+  Status runWatched(std::span<const void *const> inputs, std::span<void *const> outputs,
+                    DimBindings &sizes, Watcher watcher) {
     QC_TRY(signature_->check(inputs.size(), outputs.size(), sizes));
     for (size_t slot = 0; slot < signature_->givenSizes.size(); ++slot)
       sizeSlots()[slot] = sizes_[slot].bind(sizes).value();
-    observer_ = &observer;
-    auto afterStep = [](void *self, int64_t step) {
-      static_cast<JitExecutable *>(self)->show(step);
-    };
-    qcWatch(context_.get(), observer ? +afterStep : nullptr, this);
+    auto afterStep = [](void *given, int64_t step) { (*static_cast<Watcher *>(given))(step); };
+    qcWatch(context_.get(), watcher ? +afterStep : nullptr, &watcher);
     if (qcRun(context_.get(), inputs.data(), outputs.data()) != QcOk)
-      return invalidInput(qcFailure(context_.get()));
+      return lastFailure();
     sizes.merge(presentSizes());
     return {};
   }
 
-private:
+  Error lastFailure() const {
+    const char *text = qcFailure(context_.get());
+    auto failed = std::ranges::find(functions_, text, &QcStep::failure);
+    return failed == functions_.end() ? invalidInput(text)
+                                      : steps_[failed - functions_.begin()].failure;
+  }
+
   int64_t *sizeSlots() const { return reinterpret_cast<int64_t *>(qcArena(context_.get())); }
 
   DimBindings presentSizes() const {
@@ -98,23 +133,26 @@ private:
       auto run = QC_TRY(find<decltype(QcStep::run)>(step.run));
       auto evaluate = QC_TRY(find<decltype(QcStep::evaluate)>(step.evaluate));
       functions_.push_back({run, step.tileCount, step.leastSharedTiles, evaluate, step.action,
-                            step.jumpTarget, step.failure.c_str()});
+                            step.jumpTarget, step.failure.message.c_str()});
     }
     return {};
   }
 
-  void show(int64_t step) const {
-    for (const ObservedTensor &tensor : steps_[step].observed) {
+  void show(const Step &step, const Observer &observer) const {
+    std::optional<DimBindings> sizes;
+    for (const ObservedTensor &tensor : step.observed) {
+      if (!sizes && !isStatic(tensor.shape))
+        sizes = presentSizes();
       TensorView view{reinterpret_cast<const float *>(qcArena(context_.get()) + tensor.arenaOffset),
-                      capacityOf(bindShape(tensor.shape, presentSizes())), tensor.strides};
+                      capacityOf(sizes ? bindShape(tensor.shape, *sizes) : tensor.shape),
+                      tensor.strides};
       if (product(view.extents) > 0)
-        (*observer_)(tensor.position, view);
+        observer(tensor.position, view);
     }
   }
 
   std::optional<Signature> signature_;
   Shape sizes_;
-  const Observer *observer_ = nullptr;
   std::unique_ptr<llvm::orc::LLJIT> jit_;
   std::vector<Step> steps_;
   std::vector<QcStep> functions_;

@@ -132,7 +132,9 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
   double elements = static_cast<double>(product(capacityOf(kernel.extents))) *
                     product(capacityOf(kernel.reducedExtents()));
   return {kernel.extents[RowAxis] * tilesPerRow,
-          elements * instructionCount(kernel.expressions()) / (2 * step.target().lanes())};
+          elements * instructionCount(kernel.expressions()) / (2 * step.target().lanes()),
+          concat(std::holds_alternative<Map>(kernel.form) ? "map" : "reduction", ", ",
+                 isAlongTerms ? "along rows" : concat(lanes, " lanes"))};
 }
 
 StepShape emitSequence(StepEmitter &step, const Kernel &kernel) {
@@ -148,7 +150,7 @@ StepShape emitSequence(StepEmitter &step, const Kernel &kernel) {
     });
   };
   emitFrom(emitFrom);
-  return {1, 0};
+  return {1, 0, "sequence"};
 }
 
 } // namespace qc::cpu

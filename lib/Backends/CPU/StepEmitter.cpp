@@ -67,7 +67,6 @@ Value *StepEmitter::bufferAddress(BufferId id) {
   case BufferRole::Output:
     return listed(offsetof(QcFrame, outputs), program().outputs);
   default:
-
     return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, arena)),
                                      state_.memory.offsets[indexOf(id)]);
   case BufferRole::Constant:
@@ -77,6 +76,12 @@ Value *StepEmitter::bufferAddress(BufferId id) {
     state_.constantOffsets[id] = state_.constants.add(*buffer.contents);
   return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, constants)),
                                    state_.constantOffsets[id]);
+}
+
+Value *StepEmitter::scratch(int64_t bytes) {
+  int64_t start = std::exchange(scratchUsed_, scratchUsed_ + roundUp(bytes, MemoryPlan::alignment));
+  state_.scratchBytes = std::max(state_.scratchBytes, scratchUsed_ + MemoryPlan::slack);
+  return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, scratch)), start);
 }
 
 Value *StepEmitter::elementAddress(BufferId buffer, Value *offset) {
@@ -197,7 +202,7 @@ void StepEmitter::loop(Value *first, Value *end, const std::function<void(Value 
 }
 
 void StepEmitter::forEachTile(const std::function<void(Value *)> &body) {
-  loop(function_->getArg(1), function_->getArg(2), body);
+  loop(firstTile(), endTile(), body);
 }
 
 Value *StepEmitter::blockStart(Value *position, int64_t length, const Dim &extent) {

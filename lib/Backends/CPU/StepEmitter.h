@@ -12,6 +12,8 @@ namespace qc::cpu {
 using llvm::Value;
 using Values = std::vector<Value *>;
 
+struct TileLoop;
+
 /// What all the steps of a module share.
 struct ModuleState {
   llvm::Module &module;
@@ -20,12 +22,16 @@ struct ModuleState {
   const MemoryPlan &memory;
   ConstantPool &constants;
   std::map<BufferId, int64_t> constantOffsets;
+  int64_t scratchBytes = 0; ///< The most that any step needs.
+  /// The loop whose kernels are being emitted, if any.
+  const TileLoop *tileLoop = nullptr;
 };
 
 /// What the runtime needs to know of an emitted step.
 struct StepShape {
   Dim tileCount;
-  double cycles; ///< A rough estimate, which decides whether threads are worth waking.
+  double cycles;         ///< A rough estimate, which decides whether threads are worth waking.
+  std::string algorithm; ///< For reports, as in "depthwise, 4x16 tiles".
 };
 
 inline bool isMultiple(const Dim &extent, int64_t factor) {
@@ -48,6 +54,9 @@ public:
   Value *sizeAddress(const Dim &symbol);
   Value *frameField(size_t offset);
   Value *onStack(llvm::Type *type) { return entry_.CreateAlloca(type); }
+  /// New memory of the running thread, aligned to a cache line. It lasts for one call of the step,
+  /// and may be read MemoryPlan::slack bytes past its end.
+  Value *scratch(int64_t bytes);
   Value *smaller(Value *a, Value *b) { return CreateBinaryIntrinsic(llvm::Intrinsic::smin, a, b); }
   Value *multiplyAdd(Value *position, int64_t factor, Value *start);
 
@@ -77,7 +86,9 @@ public:
   /// Emits only the side that can be taken, if that is known. Both sides give the same types.
   using Side = std::function<Values()>;
   Values ifAtLeast(const Dim &dim, int64_t least, const Side &then, const Side &otherwise);
-  /// The tiles that this call was asked for.
+  /// The tiles that this call was asked for. There is at least one.
+  Value *firstTile() const { return function_->getArg(1); }
+  Value *endTile() const { return function_->getArg(2); }
   void forEachTile(const std::function<void(Value *)> &body);
   /// Where block `position` starts when blocks of `length` cover `extent`. The last block is moved
   /// back to overlap its neighbour, so that one piece of code serves every block with no masks.
@@ -89,6 +100,7 @@ private:
   ModuleState &state_;
   llvm::Function *function_;
   llvm::IRBuilder<> entry_;
+  int64_t scratchUsed_ = 0;
 };
 
 } // namespace qc::cpu

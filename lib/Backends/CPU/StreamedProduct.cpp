@@ -26,8 +26,10 @@ public:
     int64_t depth = contraction_.extents[0].bounds().highest;
     tiling_ = chooseTiling(step_.target(),
                            {method_, matrix_.rows(), matrix_.columns(), depth * sizeOf(kind_), 1});
-    return matrix_.emit(tiling_, depth / rowsPerStep(),
-                        [&](const Tile &tile) { return sumsOf(tile); });
+    StepShape shape = matrix_.emit(tiling_, depth / rowsPerStep(),
+                                   [&](const Tile &tile) { return sumsOf(tile); });
+    shape.algorithm = "product with computed weights";
+    return shape;
   }
 
 private:

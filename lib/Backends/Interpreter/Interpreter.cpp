@@ -116,7 +116,7 @@ private:
     else if (control.action == Control::Action::Jump && value != 0)
       step = labels_.at(control.label);
     else if (control.action == Control::Action::Fail && value != 0)
-      return invalidInput(kernel.name);
+      return kernel.failure();
     return {};
   }
 

@@ -27,7 +27,7 @@ public:
       steps.push_back(
           record({function(step.run), getInt64(step.tileCount), getInt64(step.leastSharedTiles),
                   function(step.evaluate), getInt64(step.action), getInt64(step.jumpTarget),
-                  text(step.failure)}));
+                  text(step.failure.message)}));
     std::string constants(compiled.constants.size(), '\0');
     compiled.constants.copyTo(constants.data());
     llvm::GlobalVariable *weights =
@@ -49,9 +49,10 @@ public:
     for (const std::vector<Port> &ports : {compiled.inputs, compiled.outputs})
       for (const Port &port : ports)
         tensors.push_back(describeTensor(port.name, port.type));
-    fields.insert(fields.end(), {getInt64(compiled.sizes.size()), getInt64(ranges.size()),
-                                 global(record(ranges)), getInt64(compiled.hasState),
-                                 global(record(tensors)), function(completeTensorsFunction)});
+    fields.insert(fields.end(),
+                  {getInt64(compiled.sizes.size()), getInt64(ranges.size()), global(record(ranges)),
+                   getInt64(compiled.hasState), global(record(tensors)),
+                   function(completeTensorsFunction), getInt64(compiled.scratchBytes)});
     return global(record(fields));
   }
 
