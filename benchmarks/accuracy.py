@@ -1,155 +1,129 @@
 #!/usr/bin/env python3
-"""Measure what qc's default int8 quantization costs in accuracy, and check the file it writes.
+"""Measure what qc's default quantization costs in accuracy, beside ONNX Runtime and NNCF.
 
 Example:
-    benchmarks/accuracy.py --models build/models --data DIR --only resnet18,resnet50
+    benchmarks/accuracy.py --models build/models --data DIR --only resnet18 --parts fidelity,tasks
 
-The reference is the float model in ONNX Runtime. Exits with 1 if the quantized file fails the
-onnx package's checker or cannot be run.
+Parts:
+    fidelity  SQNR beside the other quantizers', and the shares of integer multiply-adds
+    tasks     top-1, perplexity, word error rate and so on, against the float model
+    export    the SQNR of qc's file in ONNX Runtime, with its optimizer on and off
+    cost      the time and memory of qc-quantize, and whether it writes the same bytes twice
+
+All that does not depend on qc is kept in the work folder, so only the first run is long.
+Exits with 1 if a target is missed.
 """
 
 import argparse
 import dataclasses
+import functools
 import json
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import shlex
+from collections.abc import Callable, Sequence
 
-import numpy as np
-import onnx
-
-from harness import cache, catalog, options
-from harness.engine import Precision
-from harness.engines.onnxruntime import load_onnx
-from harness.engines.qc import Qc, quantized_file
+from harness import catalog, options
+from harness.engines.qc import Qc
 from harness.errors import BenchmarkError, one_line
-from harness.fidelity import collect_outputs, sqnr_db
-from harness.makers import Request
-from harness.makers.photos import Photos, Pixels, read_labels
-from harness.models import Model
-from harness.samples import Split, Tensor
-from harness.table import print_table
+from harness.parts import Part, Row
+from harness.parts.cost import Cost
+from harness.parts.export import Export
+from harness.parts.fidelity import Fidelity
+from harness.parts.scores import Scores
+from harness.subject import Subject
+from harness.trial import Trial
 
-
-@dataclass(frozen=True)
-class Accuracy:
-    """One model's results. Top-1 figures are percentages, and absent for untrained weights."""
-
-    model: str
-    samples: int
-    float_top1: float | None
-    int8_top1: float | None
-    agreement: float
-    int8_sqnr_db: float
-    int8_in_onnxruntime_sqnr_db: float
-    float_sqnr_db: float
+PARTS = ("fidelity", "tasks", "export", "cost")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = options.common_parser(__doc__)
+    add = parser.add_argument
+    add("--parts", type=options.names, default=PARTS, metavar="PART,...", help="(default: all)")
+    add("--all-peers", action="store_true", help="also run the peers on models with no target")
+    add(
+        "--quantize-options",
+        type=shlex.split,
+        default=[],
+        metavar="TEXT",
+        help="more options for qc-quantize, as in --quantize-options='--schema symmetric'",
+    )
     options.add_counts(
         parser,
         ("--threads", 2, "threads for each engine"),
-        ("--calibration-samples", None, "photos to calibrate on"),
-        ("--evaluation-samples", None, "photos to measure on"),
+        ("--task-items", None, "photos, sentences, passages or clips that a task is scored on"),
     )
-    return parser.parse_args()
+    add(
+        "--export-samples",
+        type=options.positive,
+        metavar="N",
+        help="held-out samples that ONNX Runtime runs qc's file on (default: a quarter)",
+    )
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        if part not in PARTS:
+            parser.error(f"unknown part '{part}'; choose from {', '.join(PARTS)}")
+    return arguments
 
 
-def check_and_run(path: Path, photos: Photos, threads: int) -> Tensor:
-    """Check an ONNX file in full, and return its outputs in ONNX Runtime."""
-    try:
-        onnx.checker.check_model(path, full_check=True)
-        return collect_outputs(load_onnx(path, threads), photos)
-    except Exception as error:  # Neither package's errors have a common base.
-        raise BenchmarkError(f"{path}: {one_line(error)}") from error
-
-
-def find_photos(data: Path, split: Split, model: Model, limit: int | None) -> Photos:
-    pixels = catalog.CATALOG[model.name].make
-    assert isinstance(pixels, Pixels)
-    return pixels(Request(model, data, split, limit or sys.maxsize))
-
-
-def measure(model: Model, arguments: argparse.Namespace) -> Accuracy:
-    calibration = find_photos(arguments.data, "calibration", model, arguments.calibration_samples)
-    evaluation = find_photos(arguments.data, "held-out", model, arguments.evaluation_samples)
-    labels = read_labels(arguments.data, evaluation)
-
+def subjects_by_name(arguments: argparse.Namespace) -> Callable[[str], Subject]:
+    """A model is quantized once, however many parts and tasks use it."""
     qc = Qc(arguments.bin, arguments.reuse_quantized)
-    jobs = {
-        mode.precision: cache.plan_job(arguments.work, qc, mode, model, calibration)
-        for mode in qc.modes
+
+    @functools.cache
+    def subject_named(name: str) -> Subject:
+        (path,) = catalog.find_models(arguments.models, arguments.data, catalog.CATALOG, [name])
+        trial = Trial(catalog.open_model(path), arguments.data, arguments.work, arguments.threads)
+        return Subject(trial, qc, arguments.quantize_options)
+
+    return subject_named
+
+
+def measure(part: Part, subject: Subject) -> Row:
+    try:
+        row = part.measure(subject)
+    except Exception as error:  # The errors of onnx and onnxruntime have no common base.
+        row = Row(subject.trial.model.name, misses=["error"], note=one_line(error))
+    subject.trial.say(" | ".join(filter(None, (*part.cells(row)[1:], row.note))))
+    return row
+
+
+def as_json(part: Part, rows: Sequence[Row]) -> dict[str, object]:
+    medians = part.medians(rows)
+    return {
+        "rows": [dataclasses.asdict(row) for row in rows],
+        "medians": [dataclasses.asdict(median) | {"passed": median.passed} for median in medians],
     }
-    outputs: dict[Precision, Tensor] = {}
-    for precision, job in jobs.items():
-        print(f"{model.name}: qc {precision}", file=sys.stderr)
-        qc.build(job)
-        outputs[precision] = collect_outputs(qc.load(job, arguments.threads), evaluation)
-    print(f"{model.name}: ONNX Runtime", file=sys.stderr)
-    reference = check_and_run(model.path, evaluation, arguments.threads)
-    exported = check_and_run(quantized_file(jobs["int8"]), evaluation, arguments.threads)
-
-    float_classes, int8_classes = reference.argmax(axis=1), outputs["int8"].argmax(axis=1)
-    return Accuracy(
-        model=model.name,
-        samples=len(evaluation),
-        float_top1=100 * float(np.mean(float_classes == labels)) if model.trained else None,
-        int8_top1=100 * float(np.mean(int8_classes == labels)) if model.trained else None,
-        agreement=100 * float(np.mean(int8_classes == float_classes)),
-        int8_sqnr_db=sqnr_db(reference, outputs["int8"]),
-        int8_in_onnxruntime_sqnr_db=sqnr_db(reference, exported),
-        float_sqnr_db=sqnr_db(reference, outputs["float"]),
-    )
-
-
-def print_results(results: Sequence[Accuracy]) -> None:
-    def percent(value: float | None) -> str:
-        return "untrained" if value is None else f"{value:.2f}%"
-
-    header = (
-        "model",
-        "photos",
-        "float top-1",
-        "int8 top-1",
-        "agreement",
-        "int8 SQNR, dB",
-        "same file in ONNX Runtime, dB",
-        "qc's float SQNR, dB",
-    )
-    rows = [
-        (
-            result.model,
-            str(result.samples),
-            percent(result.float_top1),
-            percent(result.int8_top1),
-            percent(result.agreement),
-            f"{result.int8_sqnr_db:.1f}",
-            f"{result.int8_in_onnxruntime_sqnr_db:.1f}",
-            f"{result.float_sqnr_db:.1f}",
-        )
-        for result in results
-    ]
-    print_table(header, rows, text_columns=1)
-    print("\nEach of these quantized files passes onnx.checker with full_check.")
 
 
 def main() -> int:
     arguments = parse_arguments()
-    models = list(map(catalog.open_model, options.chosen_models(arguments, catalog.CLASSIFIERS)))
-    results = []
-    for model in models:
-        try:
-            results.append(measure(model, arguments))
-        except BenchmarkError as error:
-            print(f"error: {model.name}: {error}", file=sys.stderr)
+    subject_named = subjects_by_name(arguments)
+    known = (
+        Fidelity(arguments.all_peers),
+        Scores(subject_named, arguments.task_items),
+        Export(arguments.export_samples),
+        Cost(),
+    )
+    parts = {name: part for name, part in zip(PARTS, known, strict=True) if name in arguments.parts}
+
+    results: dict[Part, list[Row]] = {part: [] for part in parts.values()}
+    for path in options.chosen_models(arguments, catalog.CATALOG):
+        for part, rows in results.items():
+            if part.covers(path.stem):
+                rows.append(measure(part, subject_named(path.stem)))
+    if not any(results.values()):
+        raise BenchmarkError("none of these parts covers any of these models")
 
     if arguments.json:
-        print(json.dumps([dataclasses.asdict(result) for result in results], indent=2))
-    elif results:
-        print_results(results)
-    return 0 if len(results) == len(models) else 1
+        print(json.dumps({name: as_json(p, results[p]) for name, p in parts.items()}, indent=2))
+    else:
+        for part, rows in results.items():
+            if rows:
+                part.print(rows)
+
+    medians = (median for part, rows in results.items() for median in part.medians(rows))
+    missed = any(row.misses for rows in results.values() for row in rows)
+    return 1 if missed or any(m.models == m.of and not m.passed for m in medians) else 0
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ from pathlib import Path
 from harness import cache, catalog, options
 from harness.engine import BuildTimes, Engine, Job, Mode, Runner
 from harness.engines.onnxruntime import load_onnx
-from harness.engines.qc import CompiledModel, Qc, quantized_file
+from harness.engines.qc import Qc, quantized_file
+from harness.engines.qc_library import CompiledModel
 from harness.errors import BenchmarkError
 from harness.fidelity import collect_outputs, sqnr_db
 from harness.makers import Request
@@ -78,9 +79,9 @@ class Compiled(Engine):
         return {}
 
     def load(self, job: Job, threads: int) -> Runner:
-        library = CompiledModel(job.folder / "libnet.so", threads, job.model)
+        library = CompiledModel(job.folder / "libnet.so", threads)
         if job.mode == RANGED:
-            library.resize(ranged_sizes(job.model), job.model.output_shape)
+            library.resize(ranged_sizes(job.model))
         return library
 
 
@@ -90,7 +91,7 @@ def build_ranged(qc: Qc, job: Job, samples: Path) -> BuildTimes:
         profile = job.folder / "profile.yaml"
         times["profile"] = qc.call(
             "qc-profile", job.model, settings, "--data", samples, "-o", profile
-        )
+        ).seconds
         times["quantize"] = qc.quantize(job, settings, "--profile", profile)
     times["compile"] = qc.compile(quantized_file(job), settings, job.folder)
     return times
@@ -102,11 +103,11 @@ def sweep(ranged: Job, data: Path) -> dict[int, float]:
     assert isinstance(text, Text)
     passage = next(text.passages(Request(ranged.model, data, "held-out", 1), MAX_TOKENS))
     reference = load_onnx(ranged.model.path, threads=1)
-    library = CompiledModel(ranged.folder / "libnet.so", 1, ranged.model)
+    library = CompiledModel(ranged.folder / "libnet.so", 1)
     scores = {}
     for tokens in range(1, MAX_TOKENS + 1):
         model = at_length(ranged.model, tokens)
-        library.resize(ranged_sizes(model), model.output_shape)
+        library.resize(ranged_sizes(model))
         sample = {name: array[:, :tokens] for name, array in passage.items()}
         scores[tokens] = sqnr_db(reference(sample), library(sample))
     return scores

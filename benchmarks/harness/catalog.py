@@ -14,29 +14,31 @@ from harness.samples import SPLITS, Samples, Split, write_samples
 from harness.settings import Settings
 
 TIMED_TOKENS = 128
-STREAMS = 4
 
 
 @dataclass(frozen=True)
 class Entry:
     make: Maker
     settings: Settings = field(default_factory=Settings)
-    calibration_samples: int = 32
-    held_out_samples: int = 8
+    calibration_samples: int = 200
+    held_out_samples: int = 64
     transformer: bool = False
 
 
-def text_encoder(tokenizer: str, batch: str = "batch", sequence: str = "sequence") -> Entry:
-    return Entry(Text(tokenizer), Settings({batch: 1, sequence: (1, MAX_TOKENS)}), transformer=True)
+def text_encoder(
+    tokenizer: str, held_out: int, batch: str = "batch", sequence: str = "sequence"
+) -> Entry:
+    settings = Settings({batch: 1, sequence: (1, MAX_TOKENS)})
+    return Entry(Text(tokenizer), settings, held_out_samples=held_out, transformer=True)
 
 
-def decoder(make: Maker, layers: int) -> Entry:
+def decoder(make: Maker, layers: int, streams: int) -> Entry:
     entries = [f"{layer}.{half}" for layer in range(layers) for half in ("key", "value")]
     settings = Settings(
         {"batch": 1, "sequence": 1, "past": (0, MAX_TOKENS - 1)},
         state={f"present.{entry}": f"past_key_values.{entry}" for entry in entries},
     )
-    return Entry(make, settings, STREAMS, transformer=True)
+    return Entry(make, settings, streams, streams // 2, transformer=True)
 
 
 CNNS = ("resnet18", "resnet50", "mobilenetv2", "mobilenetv3-large", "efficientnet-b0")
@@ -45,19 +47,20 @@ TIMED = (*CLASSIFIERS, "minilm", "bert-base")
 
 IMAGENET = Pixels((224, 224), (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 BERT = "google-bert/bert-base-uncased"
+GPT2 = Text("distilbert/distilgpt2")
 
 CATALOG = {
     # Made by scripts/fetch-models.
     **dict.fromkeys(CNNS, Entry(IMAGENET)),
-    "vit-b": Entry(Pixels((224, 224), 127.5, 127.5), calibration_samples=16, transformer=True),
-    "minilm": text_encoder("Xenova/all-MiniLM-L6-v2", "batch_size", "sequence_length"),
-    "distilbert-sst2": text_encoder(BERT),
-    "bert-base": text_encoder(BERT),
-    "distilgpt2": decoder(Text("distilbert/distilgpt2").streams, layers=6),
+    "vit-b": Entry(Pixels((224, 224), 127.5, 127.5), held_out_samples=32, transformer=True),
+    "minilm": text_encoder("Xenova/all-MiniLM-L6-v2", 64, "batch_size", "sequence_length"),
+    "distilbert-sst2": text_encoder(BERT, 128),
+    "bert-base": text_encoder(BERT, 32),
+    "distilgpt2": decoder(GPT2.streams, layers=6, streams=16),
     "whisper-tiny-encoder": Entry(
-        speech.whisper_features, calibration_samples=16, transformer=True
+        speech.whisper_features, calibration_samples=16, held_out_samples=8, transformer=True
     ),
-    "whisper-tiny-decoder": decoder(speech.whisper_streams, layers=4),
+    "whisper-tiny-decoder": decoder(speech.whisper_streams, layers=4, streams=8),
     # In the data folder's models/.
     "ultraface": Entry(Pixels((320, 240), 127, 128)),
     "fastestdet": Entry(Pixels((352, 352), 0, 255, "BGR")),
@@ -75,9 +78,15 @@ CATALOG = {
             consts={"sr": speech.RATE},
             state={"stateN": "state"},
         ),
-        STREAMS,
+        calibration_samples=20,
+        held_out_samples=20,
     ),
-    "dtln": Entry(speech.dtln_streams, Settings(state={"tf_op_layer_stack_2": "input_3"}), STREAMS),
+    "dtln": Entry(
+        speech.dtln_streams,
+        Settings(state={"tf_op_layer_stack_2": "input_3"}),
+        calibration_samples=10,
+        held_out_samples=10,
+    ),
 }
 
 

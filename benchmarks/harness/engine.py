@@ -1,14 +1,11 @@
 """What the benchmarks ask of an inference engine."""
 
-import shutil
-import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from harness.errors import BenchmarkError
 from harness.models import Model
 from harness.samples import Sample, Samples, Tensor
 
@@ -60,15 +57,3 @@ class Engine(ABC):
     @abstractmethod
     def load(self, job: Job, threads: int) -> Runner:
         """Load what `build` left. Inputs and outputs have the ONNX model's types and layout."""
-
-
-def run_program(program: Path, *arguments: str | Path, folder: Path | None = None) -> None:
-    """Run a program quietly, and raise its last words if it fails."""
-    if not shutil.which(program):
-        raise BenchmarkError(f"{program} is missing")
-    result = subprocess.run(
-        [program, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
-    )
-    if result.returncode != 0:
-        last_line = result.stderr.strip().rpartition("\n")[2]
-        raise BenchmarkError(f"{program.name} ended with status {result.returncode}: {last_line}")

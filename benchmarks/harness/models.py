@@ -37,12 +37,6 @@ class Model:
     def input_shape(self) -> tuple[int, ...]:
         return self.timed_shape(self.input_name)
 
-    @property
-    def output_shape(self) -> tuple[int, ...]:
-        """The shape of a timed model's one output."""
-        (name,) = self.outputs
-        return self.timed_shape(name)
-
     def timed_shape(self, tensor: str) -> tuple[int, ...]:
         shape = (self.inputs | self.outputs)[tensor]
         try:

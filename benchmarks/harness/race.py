@@ -39,7 +39,7 @@ class Entrant:
             self.failure = str(error)
 
     def build(self) -> None:
-        if cache.is_built(self.job):
+        if cache.is_built(self.job.folder):
             return
         print("  building", *self.category, self.job.mode.name, file=sys.stderr)
         with self.recording_failure(), closing(Worker(self.engine, self.job)) as worker:

@@ -1,5 +1,6 @@
 """Samples in memory and on disk."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -53,6 +54,10 @@ class SampleFolder:
                 yield dict(archive)
 
     def digest(self) -> str:
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> str:
         return digest_files(self.files())
 
 

@@ -1,5 +1,6 @@
-"""Runs ONNX Runtime on samples and streams, as qc's tools do with --state and --const."""
+"""Runs a model on samples and streams, as qc's tools do with --state and --const."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,12 +11,38 @@ from harness.samples import Sample
 from harness.settings import Settings
 
 
-class Player:
+class Player(ABC):
+    """A loaded model that holds its own state."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._state = settings.state
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Forget the steps so far."""
+
+    @abstractmethod
+    def step(self, inputs: Sample) -> Sample:
+        """Run once. State and constants are neither among the inputs nor among the outputs."""
+
+    def results(self, sample: Sample) -> Sample:
+        """The outputs for a sample or a whole stream, along a leading axis of steps."""
+        self.restart()
+        steps = list(map(self.step, self._steps(sample)))
+        return {name: np.stack([outputs[name] for outputs in steps]) for name in steps[0]}
+
+    def _steps(self, sample: Sample) -> Iterable[Sample]:
+        if not self._state:
+            return [sample]
+        return (dict(zip(sample, row, strict=True)) for row in zip(*sample.values(), strict=True))
+
+
+class OnnxPlayer(Player):
     def __init__(
         self, session: onnxruntime.InferenceSession, model: Model, settings: Settings
     ) -> None:
+        super().__init__(settings)
         self._session = session
-        self._state = settings.state
         self._outputs = [value.name for value in session.get_outputs()]
         inputs = {value.name for value in session.get_inputs()}
         self._first: Sample = {
@@ -27,22 +54,22 @@ class Player:
             for name, value in settings.consts.items()
             if name in inputs
         }
+        self.restart()
+
+    def restart(self) -> None:
+        self._carried = dict(self._first)
+
+    def step(self, inputs: Sample) -> Sample:
+        arrays = self._session.run(None, self._carried | inputs)
+        outputs = dict(zip(self._outputs, arrays, strict=True))
+        self._carried |= {name: outputs.pop(output) for output, name in self._state.items()}
+        return outputs
 
     def feeds(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         """All the inputs of each run, with the state that the runs before it left."""
-        return (feed for sample in samples for feed, _ in self._steps(sample))
-
-    def results(self, sample: Sample) -> Sample:
-        """The outputs that are not state, along a leading axis of steps."""
-        kept = [name for name in self._outputs if name not in self._state]
-        steps = [[outputs[name] for name in kept] for _, outputs in self._steps(sample)]
-        return dict(zip(kept, map(np.stack, zip(*steps, strict=True)), strict=True))
-
-    def _steps(self, sample: Sample) -> Iterator[tuple[Sample, Sample]]:
-        rows = zip(*sample.values(), strict=True) if self._state else [tuple(sample.values())]
-        carried = dict(self._first)
-        for row in rows:
-            feed = carried | dict(zip(sample, row, strict=True))
-            outputs = dict(zip(self._outputs, self._session.run(None, feed), strict=True))
-            yield feed, outputs
-            carried |= {name: outputs[output] for output, name in self._state.items()}
+        for sample in samples:
+            self.restart()
+            for inputs in self._steps(sample):
+                yield self._carried | inputs
+                if self._state:
+                    self.step(inputs)

@@ -6,8 +6,9 @@ from pathlib import Path
 import ncnn
 import numpy as np
 
-from harness.engine import BuildTimes, Engine, Job, Mode, Runner, run_program
+from harness.engine import BuildTimes, Engine, Job, Mode, Runner
 from harness.errors import BenchmarkError
+from harness.programs import run_program
 from harness.samples import Sample, Tensor
 
 

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import onnx
 import onnxruntime
@@ -19,6 +20,9 @@ from harness.samples import Sample, Tensor
 PRODUCTS = ("Conv", "Gemm", "MatMul")
 PER_CHANNEL_OPSET = 13
 ERRORS_ONLY = 3
+
+# "exact" folds constants, but keeps a QDQ file off the integer kernels, which can saturate.
+Optimizer = Literal["on", "off", "exact"]
 
 
 @dataclass(frozen=True)
@@ -66,15 +70,16 @@ RECIPES = CNN_RECIPES | TRANSFORMER_RECIPES
 
 
 def open_session(
-    path: Path, threads: int, *, sizes: Mapping[str, int] | None = None, exact: bool = False
+    path: Path, threads: int, *, sizes: Mapping[str, int] | None = None, optimizer: Optimizer = "on"
 ) -> onnxruntime.InferenceSession:
-    """With `exact`, a QDQ file runs as it is written, not on integer kernels that can saturate."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = ERRORS_ONLY
     for name, size in (sizes or {}).items():
         options.add_free_dimension_override_by_name(name, size)
-    if exact:
+    if optimizer == "off":
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    elif optimizer == "exact":
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -125,24 +130,36 @@ def flatten_biases(path: Path) -> None:
         onnx.save(model, path)
 
 
-def quantize_static(source: Path, output: Path, feeds: Iterable[Sample], static: Static) -> None:
+def prepare(source: Path, output: Path) -> None:
+    """The preprocessing that ONNX Runtime recommends before quantizing."""
     from onnxruntime import quantization  # Imported late because it is slow.
 
+    modernize(source, output)
+    quantization.quant_pre_process(output, output, skip_symbolic_shape=True)
+    flatten_biases(output)
+
+
+def quantize_prepared(source: Path, output: Path, static: Static, **calibration: object) -> None:
+    from onnxruntime import quantization
+
+    quantization.quantize_static(
+        source,
+        output,
+        quant_format=quantization.QuantFormat[static.file_format],
+        op_types_to_quantize=static.operators and list(static.operators),
+        per_channel=static.per_channel,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+        **calibration,
+    )
+
+
+def quantize_static(source: Path, output: Path, feeds: Iterable[Sample], static: Static) -> None:
     with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
-        modern, prepared = Path(scratch, "modern.onnx"), Path(scratch, "prepared.onnx")
-        modernize(source, modern)
-        quantization.quant_pre_process(modern, prepared, skip_symbolic_shape=True)
-        flatten_biases(prepared)
-        quantization.quantize_static(
-            prepared,
-            output,
-            CalibrationReader(feeds),
-            quant_format=quantization.QuantFormat[static.file_format],
-            op_types_to_quantize=static.operators and list(static.operators),
-            per_channel=static.per_channel,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-        )
+        prepared = Path(scratch, "prepared.onnx")
+        prepare(source, prepared)
+        reader = CalibrationReader(feeds)
+        quantize_prepared(prepared, output, static, calibration_data_reader=reader)
 
 
 def quantize_dynamic(source: Path, output: Path, dynamic: Dynamic) -> None:

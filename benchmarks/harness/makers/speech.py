@@ -17,7 +17,7 @@ STREAM_SECONDS = 4
 WHISPER = "openai/whisper-tiny"
 WHISPER_PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 # Few, because each step of a stream holds a copy of the encoder's output.
-WHISPER_STEPS = 16
+WHISPER_STEPS = 24
 
 
 def clip_files(request: Request) -> list[Path]:
@@ -39,18 +39,25 @@ def clips(request: Request) -> Iterator[Tensor]:
 
 
 def frames(sound: Tensor, size: int, hop: int) -> Tensor:
-    """Overlapping frames of the clip's start, with silence before it."""
-    padded = np.pad(sound[: STREAM_SECONDS * RATE], (size - hop, 0))
+    """Overlapping frames of a sound, with silence before it."""
+    padded = np.pad(sound, (size - hop, 0))
     return sliding_window_view(padded, size)[::hop]
 
 
+def clip_starts(request: Request) -> Iterator[Tensor]:
+    return (sound[: STREAM_SECONDS * RATE] for sound in clips(request))
+
+
+def silero_stream(sound: Tensor) -> Sample:
+    return {"input": frames(sound, 576, 512).reshape(-1, 1, 576)}
+
+
 def silero_streams(request: Request) -> Iterator[Sample]:
-    for sound in clips(request):
-        yield {"input": frames(sound, 576, 512).reshape(-1, 1, 576)}
+    return map(silero_stream, clip_starts(request))
 
 
 def dtln_streams(request: Request) -> Iterator[Sample]:
-    for sound in clips(request):
+    for sound in clip_starts(request):
         magnitudes = np.abs(np.fft.rfft(frames(sound, 512, 128)))
         yield {request.model.input_name: magnitudes.astype(np.float32).reshape(-1, 1, 1, 257)}
 
@@ -64,14 +71,18 @@ def whisper_features(request: Request) -> Iterator[Sample]:
         yield {"input_features": features}
 
 
+def transcripts(request: Request) -> list[str]:
+    table = request.data / "speech" / "transcripts.tsv"
+    texts = dict(zip(read_column(table, "file"), read_column(table, "text"), strict=True))
+    return [texts[path.name] for path in clip_files(request)]
+
+
 def whisper_streams(request: Request) -> Iterator[Sample]:
     """The start of each clip's transcript, one token at each step."""
     encode = load_onnx(request.model.path.with_name("whisper-tiny-encoder.onnx"), threads=1)
     tokenizer = load_tokenizer(WHISPER)
-    table = request.data / "speech" / "transcripts.tsv"
-    transcripts = dict(zip(read_column(table, "file"), read_column(table, "text"), strict=True))
-    for path, features in zip(clip_files(request), whisper_features(request), strict=True):
-        text = f"{WHISPER_PROMPT} {transcripts[path.name]}"
+    for transcript, features in zip(transcripts(request), whisper_features(request), strict=True):
+        text = f"{WHISPER_PROMPT} {transcript.capitalize()}."
         ids = tokenizer.encode(text, add_special_tokens=False).ids[:WHISPER_STEPS]
         yield {
             "input_ids": np.array(ids, np.int64).reshape(-1, 1, 1),

@@ -15,7 +15,7 @@ from harness.models import Model
 from harness.samples import SPLITS, Sample
 
 MAX_TOKENS = 256
-DECODER_STEPS = 24
+DECODER_STEPS = 64
 
 
 def load_tokenizer(repository: str) -> Any:  # noqa: ANN401
@@ -38,9 +38,9 @@ def read_column(table: Path, column: str) -> list[str]:
         return [row[column] for row in rows]
 
 
-def sentences(request: Request) -> list[str]:
+def sentences(request: Request, column: str = "sentence") -> list[str]:
     name = "sst2-calibration.tsv" if request.split == "calibration" else "sst2-dev.tsv"
-    return read_column(request.data / "text" / name, "sentence")
+    return read_column(request.data / "text" / name, column)
 
 
 def paragraphs(request: Request) -> list[str]:
@@ -61,6 +61,10 @@ def encoder_inputs(model: Model, ids: Sequence[int], padding: int = 0) -> Sample
     return {name: arrays[name] for name in model.inputs}
 
 
+def token_step(token: int) -> Sample:
+    return {"input_ids": np.array([[token]], np.int64)}
+
+
 @dataclass(frozen=True)
 class Text:
     """Inputs for a model that uses the tokenizer of a Hugging Face repository."""
@@ -79,14 +83,14 @@ class Text:
 
     def passages(self, request: Request, length: int) -> Iterator[Sample]:
         """Running text that fills `length` tokens, with no padding."""
-        return (encoder_inputs(request.model, ids) for ids in self._cuts(request, length))
+        return (encoder_inputs(request.model, ids) for ids in self.cuts(request, length))
 
     def streams(self, request: Request) -> Iterator[Sample]:
         """Running text, one token at each step."""
-        for ids in self._cuts(request, DECODER_STEPS):
+        for ids in self.cuts(request, DECODER_STEPS):
             yield {"input_ids": np.array(ids, np.int64).reshape(-1, 1, 1)}
 
-    def _cuts(self, request: Request, length: int) -> Iterator[list[int]]:
+    def cuts(self, request: Request, length: int) -> Iterator[list[int]]:
         tokenizer = load_tokenizer(self.repository)
         tokenizer.enable_truncation(length)
         # Far enough apart to differ in subject, and joined so that short ones fill the length.
