@@ -3,6 +3,19 @@
 #include "NodeLowering.h"
 
 namespace qc {
+namespace {
+
+/// The bodies of a node that is passed over have nothing to show to an observer.
+void forgetBodies(const Node &node, std::unordered_map<std::string, size_t> &observed) {
+  for (const std::shared_ptr<const Graph> &body : node.bodies) {
+    for (const Value &value : body->values())
+      observed.erase(value.name);
+    for (const Node &inner : body->nodes())
+      forgetBodies(inner, observed);
+  }
+}
+
+} // namespace
 
 Expr recode(const Expr &code, const Type &from, const Type &to) {
   if (from.kind() == to.kind())
@@ -69,6 +82,8 @@ void GraphLowering::lowerNode(const Graph &graph, const Node &node, Places &plac
   auto isEmpty = [](const Stored &result) { return elementCount(result.type.shape()) == 0; };
   if (!std::ranges::all_of(results, isEmpty))
     node.op->lower(lowering);
+  else
+    forgetBodies(node, observedPositions_);
   for (size_t i = 0; i < results.size(); ++i) {
     for (const Dim &dim : results[i].type.shape()) {
       if (dim.bounds().highest == DimRange::unbounded)
@@ -114,7 +129,7 @@ Result<Program> GraphLowering::finish() {
   for (const Observed &observed : program().observed)
     isFound[observed.position] = true;
   for (size_t position = 0; position < isFound.size(); ++position)
-    if (!isFound[position])
+    if (!isFound[position] && observedPositions_.contains(options_.observed[position]))
       return invalidInput(quote(options_.observed[position]),
                           " is not a float32 input or result, so it cannot be observed");
   return std::move(program());
