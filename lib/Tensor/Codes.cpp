@@ -2,6 +2,9 @@
 
 #include "qc/Support/StandardFloats.h"
 
+#include <sys/mman.h>
+
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -12,76 +15,226 @@ namespace {
 template <typename Code>
 using WorkingFloat = std::conditional_t<(sizeof(Code) < 4), float, double>;
 
+/// The two directions. Each turns a scale into a factor once, and then converts with that.
 template <typename Code>
-void quantizeRun(const float *real, Code *codes, int64_t count, float scale, int32_t offset) {
+struct Quantizing {
   using Float = WorkingFloat<Code>;
-  using Wide = std::conditional_t<(sizeof(Code) < 4), int32_t, int64_t>;
-  // Adding and removing this leaves no fraction bits, which rounds half to even in vector code.
-  constexpr Float rounder = Float(1.5) / std::numeric_limits<Float>::epsilon();
-  Float reciprocal = 1 / static_cast<Float>(scale);
-  Float lowest = static_cast<Float>(std::numeric_limits<Code>::min()) - offset;
-  Float highest = static_cast<Float>(std::numeric_limits<Code>::max()) - offset;
-  for (int64_t i = 0; i < count; ++i) {
-    Float steps = real[i] * reciprocal;
-    steps = std::clamp(std::isnan(steps) ? 0 : steps, lowest, highest);
-    codes[i] = static_cast<Code>(static_cast<Wide>(steps + rounder - rounder) + offset);
+  using From = float;
+  using To = Code;
+
+  static Float factorOf(float scale) { return 1 / static_cast<Float>(scale); }
+  static Code convert(float real, Float reciprocal, Float offset) {
+    using Bits = std::conditional_t<(sizeof(Code) < 4), uint32_t, uint64_t>;
+    // Adding this leaves no fraction bits, which rounds half to even. The integer is then the low
+    // bits of the sum.
+    constexpr Float rounder = Float(1.5) / std::numeric_limits<Float>::epsilon();
+    constexpr auto lowest = rounder + static_cast<Float>(std::numeric_limits<Code>::min());
+    constexpr auto highest = rounder + static_cast<Float>(std::numeric_limits<Code>::max());
+    Float steps = real * reciprocal;
+    Float code = (std::isnan(steps) ? 0 : steps) + rounder + offset;
+    code = code > lowest ? code : lowest;
+    return static_cast<Code>(std::bit_cast<Bits>(code < highest ? code : highest));
   }
-}
+};
 
 template <typename Code>
-void dequantizeRun(const Code *codes, float *real, int64_t count, float scale, int32_t offset) {
+struct Dequantizing {
   using Float = WorkingFloat<Code>;
-  for (int64_t i = 0; i < count; ++i)
-    real[i] = static_cast<float>((static_cast<Float>(codes[i]) - offset) * scale);
+  using From = Code;
+  using To = float;
+
+  static Float factorOf(float scale) { return scale; }
+  static float convert(Code code, Float scale, Float offset) {
+    return static_cast<float>((static_cast<Float>(code) - offset) * scale);
+  }
+};
+
+/// Stands in for an array whose elements are all the same.
+template <typename Float>
+struct Same {
+  Float value;
+  Float operator[](int64_t) const { return value; }
+};
+
+template <typename Way, typename Parameters>
+[[gnu::always_inline]] inline void convertRun(const typename Way::From *__restrict from,
+                                              typename Way::To *__restrict to, int64_t count,
+                                              Parameters factors, Parameters offsets) {
+  constexpr int64_t lanes = 16;
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes)
+    for (int64_t lane = i; lane < i + lanes; ++lane)
+      to[lane] = Way::convert(from[lane], factors[lane], offsets[lane]);
+  for (; i < count; ++i)
+    to[i] = Way::convert(from[i], factors[i], offsets[i]);
+}
+
+template <typename Way, typename... Arguments>
+[[gnu::target("avx2")]] void convertRunWithAvx2(Arguments... arguments) {
+  convertRun<Way>(arguments...);
+}
+
+/// A tensor seen as rows of `length` positions along the axis, each of `inner` elements.
+template <typename Way>
+class Converter {
+public:
+  Converter(const Tensor &from, Tensor &to, const Quantization &quantization)
+      : from_(from.values<typename Way::From>().data()),
+        to_(to.mutableValues<typename Way::To>().data()), size_(from.size()), inner_(size_),
+        quantization_(quantization) {
+    if (!quantization.axis || size_ == 0)
+      return;
+    length_ = from.type().dim(*quantization.axis).value();
+    blockSize_ = std::min(quantization.blockSize, length_);
+    inner_ = 1;
+    for (int axis = *quantization.axis + 1; axis < from.type().rank(); ++axis)
+      inner_ *= from.type().dim(axis).value();
+  }
+
+  void run() {
+    if (quantization_.isBlocked && inner_ > 1)
+      byColumnsOfBlocks();
+    else if (!quantization_.isBlocked && inner_ * blockSize_ < shortRun && size_ > length_ * inner_)
+      byPattern();
+    else
+      byRuns();
+  }
+
+private:
+  using Float = typename Way::Float;
+  static constexpr int64_t shortRun = 32;
+
+  template <typename Parameters>
+  void convert(int64_t first, int64_t count, Parameters factors, Parameters offsets) {
+    if (__builtin_cpu_supports("avx2"))
+      convertRunWithAvx2<Way>(from_ + first, to_ + first, count, factors, offsets);
+    else
+      convertRun<Way>(from_ + first, to_ + first, count, factors, offsets);
+  }
+  Float factor(int64_t pair) const { return Way::factorOf(quantization_.scales[pair]); }
+  Float offset(int64_t pair) const { return static_cast<Float>(quantization_.offsets[pair]); }
+
+  /// Calls `visit(first, count)` for the elements of each block along the axis, up to `end`.
+  template <typename Visit>
+  void forEachBlock(int64_t end, Visit visit) {
+    for (int64_t row = 0; row < end; row += length_ * inner_)
+      for (int64_t start = 0; start < length_; start += blockSize_)
+        visit(row + start * inner_, std::min(blockSize_, length_ - start) * inner_);
+  }
+
+  void byRuns() {
+    int64_t pair = 0;
+    forEachBlock(size_, [&](int64_t first, int64_t count) {
+      convert(first, count, Same{factor(pair)}, Same{offset(pair)});
+      pair = pair + 1 < std::ssize(quantization_.scales) ? pair + 1 : 0;
+    });
+  }
+
+  /// Runs too short for vector code: each element of a few rows gets parameters of its own.
+  void byPattern() {
+    constexpr int64_t worthwhile = 512;
+    int64_t row = length_ * inner_;
+    int64_t rows = row >= worthwhile || row % shortRun == 0 ? 1 : shortRun;
+    int64_t period = std::min(row * rows, size_);
+    std::vector<Float> pattern(2 * period);
+    Float *factors = pattern.data(), *offsets = factors + period;
+    int64_t pair = 0;
+    forEachBlock(row, [&](int64_t first, int64_t count) {
+      std::fill_n(factors + first, count, factor(pair));
+      std::fill_n(offsets + first, count, offset(pair++));
+    });
+    for (int64_t first = row; first < period; first += row) {
+      std::copy_n(factors, row, factors + first);
+      std::copy_n(offsets, row, offsets + first);
+    }
+    for (int64_t first = 0; first < size_; first += period)
+      convert(first, std::min(period, size_ - first), factors, offsets);
+  }
+
+  void byColumnsOfBlocks() {
+    std::vector<Float> factors(inner_), offsets(inner_);
+    int64_t pair = 0;
+    forEachBlock(size_, [&](int64_t first, int64_t count) {
+      for (int64_t i = 0; i < inner_; ++i, ++pair) {
+        factors[i] = factor(pair);
+        offsets[i] = offset(pair);
+      }
+      for (int64_t done = 0; done < count; done += inner_)
+        convert(first + done, inner_, factors.data(), offsets.data());
+    });
+  }
+
+  const typename Way::From *from_;
+  typename Way::To *to_;
+  int64_t size_;
+  int64_t length_ = 1;
+  int64_t blockSize_ = 1;
+  int64_t inner_;
+  const Quantization &quantization_;
+};
+
+/// Faulting in small pages one by one takes longer than filling them.
+void preferHugePages(std::span<std::byte> bytes) {
+  constexpr uintptr_t hugePage = 2 << 20;
+  uintptr_t skipped = -reinterpret_cast<uintptr_t>(bytes.data()) % hugePage;
+  if (bytes.size() >= skipped + hugePage)
+    ::madvise(bytes.data() + skipped, (bytes.size() - skipped) / hugePage * hugePage,
+              MADV_HUGEPAGE);
+}
+
+/// Calls `visit` with a zero of the type of `storage`, if codes can be of that kind.
+template <typename Visit>
+void visitCodeKind(ElemKind storage, Visit visit) {
+  visitKind(storage, [&]<typename Code>(Code zero) {
+    if constexpr (isInteger(kindOf<Code>) && sizeof(Code) <= 4)
+      visit(zero);
+  });
+}
+
+template <template <typename> class Way>
+Tensor convertTensor(const Tensor &from, Type type, const Quantization &quantization) {
+  StandardFloats floats;
+  Tensor to(std::move(type));
+  preferHugePages(to.mutableBytes());
+  visitCodeKind(quantization.storage,
+                [&]<typename Code>(Code) { Converter<Way<Code>>(from, to, quantization).run(); });
+  return to;
 }
 
 } // namespace
 
 int64_t quantizeValue(float real, float scale, int32_t offset, ElemKind storage) {
-  return visitKind(storage, [&](auto code) {
-    quantizeRun(&real, &code, 1, scale, offset);
-    return static_cast<int64_t>(code);
+  int64_t code = 0;
+  visitCodeKind(storage, [&]<typename Code>(Code) {
+    code += Quantizing<Code>::convert(real, Quantizing<Code>::factorOf(scale), offset);
   });
+  return code;
 }
 
 float dequantizeValue(int64_t code, float scale, int32_t offset, ElemKind storage) {
-  return visitKind(storage, [&](auto zero) {
-    auto stored = static_cast<decltype(zero)>(code);
-    float real = 0;
-    dequantizeRun(&stored, &real, 1, scale, offset);
-    return real;
+  float real = 0;
+  visitCodeKind(storage, [&]<typename Code>(Code) {
+    real = Dequantizing<Code>::convert(static_cast<Code>(code), scale, offset);
   });
+  return real;
 }
 
 Tensor quantizeTensor(const Tensor &real, const Quantization &quantization) {
-  StandardFloats floats;
-  Tensor codes(Type(quantization, real.type().shape()));
-  visitKind(quantization.storage, [&](auto zero) {
-    const float *from = real.values<float>().data();
-    auto *to = codes.mutableValues<decltype(zero)>().data();
-    forEachParameterRun(codes.type(), [&](int64_t first, int64_t count, int64_t pair) {
-      quantizeRun(from + first, to + first, count, quantization.scales[pair],
-                  quantization.offsets[pair]);
+  if (real.kind() != ElemKind::Float32)
+    return quantizeTensor(Tensor::of(real.extents(), real.toVector<float>()), quantization);
+  Tensor codes = convertTensor<Quantizing>(real, {quantization, real.type().shape()}, quantization);
+  if (quantization.isFourBit)
+    visitCodeKind(quantization.storage, [&]<typename Code>(Code) {
+      auto lowest = static_cast<Code>(quantization.lowestCode());
+      auto highest = static_cast<Code>(quantization.highestCode());
+      for (Code &code : codes.mutableValues<Code>())
+        code = std::clamp(code, lowest, highest);
     });
-    for (int64_t i = 0; quantization.isFourBit && i < codes.size(); ++i)
-      to[i] = std::clamp<int64_t>(to[i], quantization.lowestCode(), quantization.highestCode());
-  });
   return codes;
 }
 
 Tensor dequantizeTensor(const Tensor &codes) {
-  StandardFloats floats;
-  Tensor real(codes.type().real());
-  const Quantization &quantization = codes.type().quantization();
-  visitKind(codes.kind(), [&](auto zero) {
-    const auto *from = codes.values<decltype(zero)>().data();
-    float *to = real.mutableValues<float>().data();
-    forEachParameterRun(codes.type(), [&](int64_t first, int64_t count, int64_t pair) {
-      dequantizeRun(from + first, to + first, count, quantization.scales[pair],
-                    quantization.offsets[pair]);
-    });
-  });
-  return real;
+  return convertTensor<Dequantizing>(codes, codes.type().real(), codes.type().quantization());
 }
 
 } // namespace qc

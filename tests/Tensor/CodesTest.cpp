@@ -67,6 +67,40 @@ TEST(Codes, EachBlockAlongAnAxisHasItsOwnParameters) {
   }
 }
 
+TEST(Codes, AgreeWithTheFormulaInEveryLayout) {
+  Random random(2);
+  for (int round = 0; round < 300; ++round) {
+    int64_t outer = random.pick({1, 2, 37}), length = random.pick({1, 3, 32, 45});
+    int64_t inner = random.pick({1, 1, 5, 33}), blockSize = random.pick({1, 1, 2, 40});
+    Quantization grid{random.pick({Int8, UInt8, Int16, UInt16, Int32}),
+                      {},
+                      {},
+                      1,
+                      blockSize,
+                      random.chance(0.3F)};
+    int64_t blocks = (length + blockSize - 1) / blockSize;
+    while (std::ssize(grid.scales) < blocks * (grid.isBlocked ? outer * inner : 1)) {
+      grid.scales.push_back(random.pick({0.25F, random.real(1e-4F, 1)}));
+      grid.offsets.push_back(random.integer(0, 127));
+    }
+    Tensor real = random.floats({outer, length, inner}, -40, 40);
+    for (int i = 0; i < 8; ++i)
+      real.mutableValues<float>()[random.integer(0, real.size() - 1)] =
+          random.pick({NAN, INFINITY, -3e38F, -2e6F, 0.125F, 0.375F});
+    Tensor codes = quantizeTensor(real, grid);
+    Ints stored = codes.toVector<int64_t>();
+    Floats given = real.toVector<float>(), back = dequantizeTensor(codes).toVector<float>();
+    for (int64_t i = 0; i < real.size(); ++i) {
+      int64_t pair = i / inner % length / blockSize;
+      if (grid.isBlocked)
+        pair = (i / inner / length * blocks + pair) * inner + i % inner;
+      double scale = grid.scales[pair];
+      ASSERT_EQ(stored[i], nearestCode(given[i], scale, grid.offsets[pair], grid.storage)) << round;
+      ASSERT_EQ(back[i], static_cast<float>((stored[i] - grid.offsets[pair]) * scale)) << round;
+    }
+  }
+}
+
 TEST(Codes, AnEmptyTensorStaysEmpty) {
   Tensor empty(Type(Float32, {2, 0}));
   EXPECT_EQ(dequantizeTensor(quantizeTensor(empty, Quantization::perAxis(Int8, 0, {1, 2}, {0, 0}))),
