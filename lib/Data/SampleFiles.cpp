@@ -145,11 +145,13 @@ public:
     if (options_.images && std::ranges::count(listing_.files, Format::Image, &File::format) == 0)
       return invalidInput(quote(listing_.files.front().path.string()),
                           ": arrays are used as they are, so the image options do not apply");
+    narrowToShard();
+    rewind();
     return checkNamesDiffer(listing_.files);
   }
 
   Result<std::optional<Sample>> next() override {
-    if (fileIndex_ == listing_.files.size())
+    if (left_ == 0)
       return std::optional<Sample>();
     const File &file = listing_.files[fileIndex_];
     Sample sample{
@@ -157,11 +159,19 @@ public:
     sample.inputs = QC_TRY(guardMemory([&] { return read(file); }).within(sample.origin));
     if (!options_.allowNonFinite)
       QC_TRY(checkFinite(sample.inputs).within(sample.origin));
+    --left_;
     if (++position_ == file.sampleCount)
       moveTo(fileIndex_ + 1);
     return std::optional(std::move(sample));
   }
-  void rewind() override { moveTo(0); }
+  void rewind() override {
+    moveTo(0);
+    position_ = first_;
+    while (fileIndex_ < listing_.files.size() &&
+           position_ >= listing_.files[fileIndex_].sampleCount)
+      position_ -= listing_.files[fileIndex_++].sampleCount;
+    left_ = count_;
+  }
   int64_t expectedCount() const override { return count_; }
 
   std::vector<fs::path> paths() const override {
@@ -176,6 +186,22 @@ public:
   int64_t skippedCount() const override { return listing_.skippedCount; }
 
 private:
+  /// How many samples the first `shards` shards hold.
+  int64_t samplesIn(int64_t shards) const {
+    auto even = static_cast<int64_t>(static_cast<__int128>(count_) * shards / options_.shard.count);
+    if (options_.states.empty())
+      return even;
+    int64_t whole = 0;
+    for (size_t i = 0; whole < even; ++i)
+      whole += listing_.files[i].sampleCount;
+    return whole;
+  }
+
+  void narrowToShard() {
+    first_ = samplesIn(options_.shard.index - 1);
+    count_ = samplesIn(options_.shard.index) - first_;
+  }
+
   void moveTo(size_t fileIndex) {
     fileIndex_ = fileIndex;
     position_ = 0;
@@ -205,7 +231,6 @@ private:
     if (file.format == Format::TensorFolder)
       return readTensorFolder(file.path, inputs_);
     if (!arrays_)
-
       arrays_ = QC_TRY(openArrays(file));
     if (arrays_->count() != file.sampleCount)
       return invalidInput("it changed while it was being read");
@@ -224,8 +249,10 @@ private:
   Listing listing_;
   SampleOptions options_;
   std::vector<ModelInput> inputs_;
+  int64_t first_ = 0;
   int64_t count_ = 0;
 
+  int64_t left_ = 0;
   size_t fileIndex_ = 0;
   int64_t position_ = 0;
   std::optional<ArraySamples> arrays_; // Of the current file.
@@ -237,6 +264,8 @@ Result<std::unique_ptr<SampleFiles>> openSamples(const fs::path &path, const Gra
                                                  const SampleOptions &options) {
   return guardMemory([&]() -> Result<std::unique_ptr<SampleFiles>> {
     QC_TRY(linkStates(graph, options.states));
+    if (!options.shard.isValid())
+      return invalidInput("there is no shard ", options.shard.index, " of ", options.shard.count);
     auto reader = std::make_unique<Reader>(QC_TRY(inFile(path, list(path))), graph, options);
     QC_TRY(reader->survey());
     return {std::move(reader)};

@@ -2,7 +2,7 @@ qc_library(Quantization
   SOURCES Balancing.cpp Calibration.cpp ChannelAxes.cpp Digest.cpp Fidelity.cpp FourBitWeights.cpp
           GraphWriter.cpp
           Histogram.cpp KeepFloat.cpp Outliers.cpp Parameters.cpp Placement.cpp Products.cpp
-          ProfileFile.cpp Profiler.cpp Quantizer.cpp RangeCosts.cpp RowScaler.cpp SampleLoop.cpp Statistics.cpp
+          ProfileFile.cpp Profiler.cpp Quantizer.cpp EvenBins.cpp FixedPoint.cpp Lanes.cpp ProfileMerger.cpp RangeCosts.cpp RowScaler.cpp SampleLoop.cpp Statistics.cpp
           WeightRounding.cpp Weights.cpp
   PUBLIC qc::Backends
   PRIVATE qc::Transforms qc::LLVM)

@@ -45,6 +45,15 @@ std::string digestOfGraph(const Graph &graph) {
   return concat(graphPrefix, hashOf(outline));
 }
 
+std::string digestOfSampleFiles(const std::vector<std::filesystem::path> &paths) {
+  std::string listing;
+  std::error_code ignored; // Whoever reads the file reports it.
+  for (const std::filesystem::path &path : paths)
+    listing +=
+        concat(path.filename().string(), "/", std::filesystem::file_size(path, ignored), "/");
+  return hashOf(listing);
+}
+
 Status checkProfileIsFor(const Profile &profile, const Graph &graph,
                          const std::string &fileDigest) {
   const std::string &recorded = profile.modelDigest;

@@ -1,7 +1,9 @@
 // The arithmetic of the four schemas.
 #include "qc/Quantization/Parameters.h"
 
+#include "qc/Support/Arithmetic.h"
 #include "qc/Support/StandardFloats.h"
+#include "qc/Tensor/Codes.h"
 
 #include <algorithm>
 #include <cmath>
@@ -50,6 +52,36 @@ Quantization chooseParameters(RealRange range, Schema schema, ElemKind storage) 
   }
   double reach = std::max(min / lowestOf(storage), max / highestOf(storage));
   return Quantization::perTensor(storage, legalScale(reach, schema), 0);
+}
+
+Result<Quantization> chooseParametersFor(const Tensor &tensor, Schema schema, ElemKind storage,
+                                         std::optional<int> axis, int64_t step) {
+  if (tensor.kind() != ElemKind::Float32 && tensor.kind() != ElemKind::Float16)
+    return invalidInput("only float32 and float16 tensors are quantized, not ", tensor.type());
+  if (storage != ElemKind::Int8 && storage != ElemKind::Int16 && storage != ElemKind::Int32)
+    return invalidInput("the schemas are for int8, int16 and int32 codes, not ", storage);
+  if (axis && (*axis < 0 || *axis >= tensor.type().rank() || step < 1))
+    return invalidInput(tensor.type(), " has no slices of ", step, " along axis ", *axis);
+  StandardFloats floats;
+  Quantization chosen{storage, {}, {}, axis, axis ? step : 1};
+  std::vector<RealRange> ranges(axis ? ceilDiv(tensor.extents()[*axis], step) : 1);
+  auto cover = [&](auto values) {
+    forEachParameterRun(Type(chosen, tensor.type().shape()),
+                        [&](int64_t first, int64_t count, int64_t pair) {
+                          auto &[min, max] = ranges[pair];
+                          for (float value : values.subspan(first, count)) {
+                            min = std::min(min, value);
+                            max = std::max(max, value);
+                          }
+                        });
+  };
+  tensor.kind() == ElemKind::Float16 ? cover(tensor.values<Half>()) : cover(tensor.values<float>());
+  for (RealRange range : ranges) {
+    Quantization pair = chooseParameters(range, schema, storage);
+    chosen.scales.push_back(pair.scales[0]);
+    chosen.offsets.push_back(pair.offsets[0]);
+  }
+  return chosen;
 }
 
 Status checkParameters(const Quantization &quantization, Schema schema) {

@@ -26,7 +26,7 @@ struct ChannelsEntry {
   int axis = 0;
   std::vector<Real> mins, maxes;
   uint64_t count = 0;
-  std::vector<int64_t> sums;
+  std::vector<int64_t> sums, empty;
 };
 
 struct TensorEntry {
@@ -34,6 +34,7 @@ struct TensorEntry {
   Real min{}, max{};
   std::optional<Histogram> histogram;
   std::optional<ChannelsEntry> channels;
+  bool isReached = true;
 };
 
 /// Whether a name can be a key: YAML wants keys short and in Unicode, and LLVM ends them at a NUL.
@@ -45,11 +46,13 @@ bool isPlainName(const std::string &name) {
 
 TensorEntry entryOf(const TensorProfile &tensor) {
   TensorEntry entry{{}, {tensor.range.min}, {tensor.range.max}};
+  entry.isReached = tensor.isReached;
   if (tensor.histogram != Histogram())
     entry.histogram = tensor.histogram;
   if (tensor.channelAxis) {
     entry.channels =
-        ChannelsEntry{*tensor.channelAxis, {}, {}, tensor.valuesPerChannel, tensor.channelSums};
+        ChannelsEntry{*tensor.channelAxis, {}, {}, tensor.valuesPerChannel, tensor.channelSums,
+                      tensor.emptyChannels};
     for (RealRange range : tensor.channelRanges) {
       entry.channels->mins.push_back({range.min});
       entry.channels->maxes.push_back({range.max});
@@ -61,10 +64,12 @@ TensorEntry entryOf(const TensorProfile &tensor) {
 TensorProfile tensorOf(TensorEntry entry) {
   TensorProfile tensor{{entry.min.value, entry.max.value},
                        std::move(entry.histogram).value_or(Histogram())};
+  tensor.isReached = entry.isReached;
   if (const std::optional<ChannelsEntry> &channels = entry.channels) {
     tensor.channelAxis = channels->axis;
     tensor.valuesPerChannel = channels->count;
     tensor.channelSums = channels->sums;
+    tensor.emptyChannels = channels->empty;
     for (size_t c = 0; c < channels->mins.size(); ++c)
       tensor.channelRanges.push_back({channels->mins[c].value, channels->maxes[c].value});
   }
@@ -133,6 +138,7 @@ struct yaml::MappingTraits<qc::ChannelsEntry> {
     io.mapRequired("max", channels.maxes);
     io.mapOptional("count", channels.count, uint64_t{0});
     io.mapOptional("sum", channels.sums);
+    io.mapOptional("empty", channels.empty);
   }
   static std::string validate(IO &io, qc::ChannelsEntry &channels) {
     auto isOrdered = [](qc::Real min, qc::Real max) { return min.value <= max.value; };
@@ -142,6 +148,9 @@ struct yaml::MappingTraits<qc::ChannelsEntry> {
       return "channels need an axis from 0 up, and for each min a max that is no less";
     if (!channels.sums.empty() && channels.sums.size() != channels.mins.size())
       return "channels need one sum each, or none";
+    for (int64_t channel : channels.empty)
+      if (channel < 0 || channel >= std::ssize(channels.mins))
+        return qc::concat("there is no channel ", channel);
     return {};
   }
 };
@@ -155,11 +164,24 @@ struct yaml::MappingTraits<qc::TensorEntry> {
     io.mapRequired("max", entry.max);
     io.mapOptional("histogram", entry.histogram);
     io.mapOptional("channels", entry.channels);
+    io.mapOptional("reached", entry.isReached, true);
   }
   static std::string validate(IO &io, qc::TensorEntry &entry) {
     if (!std::ranges::all_of(entry.nameHex, llvm::isHexDigit))
       return "name_hex is not hexadecimal";
     return io.outputting() || entry.min.value <= entry.max.value ? "" : "min is greater than max";
+  }
+};
+
+template <>
+struct yaml::MappingTraits<qc::ProfileShard> {
+  static void mapping(IO &io, qc::ProfileShard &shard) {
+    io.mapRequired("index", shard.part.index);
+    io.mapRequired("count", shard.part.count);
+    io.mapOptional("files", shard.samplesDigest);
+  }
+  static std::string validate(IO &, qc::ProfileShard &shard) {
+    return shard.part.isValid() ? "" : "a shard's index is from 1 to its count";
   }
 };
 
@@ -240,6 +262,7 @@ void readProfile(yaml::IO &io, Profile &profile) {
   io.mapOptional("model", profile.modelDigest);
   io.mapOptional("samples", profile.sampleCount);
   io.mapOptional("images", profile.imageRecipe);
+  io.mapOptional("shard", profile.shard);
   readTensors(io, profile);
   io.endMapping();
 }
@@ -270,8 +293,11 @@ std::string serializeProfile(const Profile &profile) {
   std::string text;
   llvm::raw_string_ostream out(text);
   out << "version: " << formatVersion << "\nmodel: " << asText(profile.modelDigest)
-      << "\nsamples: " << profile.sampleCount << "\nimages: " << asText(profile.imageRecipe)
-      << (profile.tensors.empty() ? "\ntensors: {}" : "\ntensors:");
+      << "\nsamples: " << profile.sampleCount << "\nimages: " << asText(profile.imageRecipe);
+  if (const std::optional<ProfileShard> &shard = profile.shard)
+    out << "\nshard: { index: " << shard->part.index << ", count: " << shard->part.count
+        << ", files: " << asText(shard->samplesDigest) << " }";
+  out << (profile.tensors.empty() ? "\ntensors: {}" : "\ntensors:");
   std::string standIn = "#";
   int64_t standInCount = 0;
   for (const auto &[name, tensor] : profile.tensors) {

@@ -41,42 +41,74 @@ std::vector<Axis> axesInMemory(const TensorView &view, std::optional<int> channe
   return axes;
 }
 
-/// Calls `visit(values, channel)` for each stretch along the first axis.
+/// Calls `visit(data, channel)` for each position on `axes`, which may be none.
 template <typename Visit>
-void forEachRun(const float *data, std::span<const Axis> axes, int64_t channel, Visit &&visit) {
+void forEachPosition(const float *data, std::span<const Axis> axes, int64_t channel,
+                     Visit &&visit) {
+  if (axes.empty())
+    return visit(data, channel);
   const Axis &outer = axes.back();
-  if (axes.size() == 1)
-    return visit(std::span(data, outer.extent), channel);
   for (int64_t i = 0; i < outer.extent; ++i)
-    forEachRun(data + i * outer.stride, axes.first(axes.size() - 1), outer.isChannel ? i : channel,
-               visit);
+    forEachPosition(data + i * outer.stride, axes.first(axes.size() - 1),
+                    outer.isChannel ? i : channel, visit);
 }
 
-/// Gives each value to a channel of its own.
-QC_VECTORIZED void addEach(std::span<const float> values, float *mins, float *maxes, double *sums) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    // Turns infinities into NaN, which the comparisons pass over, and -0 into 0.
-    float value = values[i] + (values[i] - values[i]);
-    mins[i] = value < mins[i] ? value : mins[i];
-    maxes[i] = value > maxes[i] ? value : maxes[i];
-    sums[i] += std::isnan(value) ? 0 : value;
+/// Values are rounded to these before they are added. Doubles then sum them exactly, so the order
+/// in which a backend's layout presents them does not matter.
+constexpr float fineUnit = 0x1p-24F;
+
+/// Each column of a matrix has an entry in each.
+struct Columns {
+  float *mins;
+  float *maxes;
+  double *sums; ///< In fine units.
+};
+
+template <int Rows>
+[[gnu::always_inline]] inline void addRows(const float *data, int64_t stride, int64_t width,
+                                           float *__restrict mins, float *__restrict maxes,
+                                           double *__restrict sums) {
+  for (int64_t i = 0; i < width; ++i) {
+    float min = mins[i], max = maxes[i];
+    double sum = 0;
+    for (int row = 0; row < Rows; ++row) {
+      float value = data[row * stride + i];
+      // Turns infinities into NaN, which the comparisons pass over, and -0 into 0.
+      value += value - value;
+      min = value < min ? value : min;
+      max = value > max ? value : max;
+      sum += std::isnan(value) ? 0 : std::rint(value / fineUnit);
+    }
+    mins[i] = min;
+    maxes[i] = max;
+    sums[i] += sum;
   }
 }
 
-/// Gives all the values to one channel.
-void addAll(std::span<const float> values, float &min, float &max, double &sum) {
-  constexpr size_t laneCount = 64;
-  std::array<float, laneCount> mins, maxes;
-  std::array<double, laneCount> sums{};
-  mins.fill(min);
-  maxes.fill(max);
-  size_t used = std::min(laneCount, values.size());
-  for (; values.size() >= laneCount; values = values.subspan(laneCount))
-    addEach(values.first(laneCount), mins.data(), maxes.data(), sums.data());
-  addEach(values, mins.data(), maxes.data(), sums.data());
-  min = *std::min_element(mins.begin(), mins.begin() + used);
-  max = *std::max_element(maxes.begin(), maxes.begin() + used);
-  sum = std::accumulate(sums.begin(), sums.begin() + used, sum);
+QC_VECTORIZED void addMatrix(const float *data, Axis rows, int64_t width, Columns columns) {
+  constexpr int together = 4;
+  auto [mins, maxes, sums] = columns;
+  int64_t row = 0;
+  for (; row + together <= rows.extent; row += together)
+    addRows<together>(data + row * rows.stride, rows.stride, width, mins, maxes, sums);
+  for (; row < rows.extent; ++row)
+    addRows<1>(data + row * rows.stride, 0, width, mins, maxes, sums);
+}
+
+/// Gives all the values to the first of `column`, by way of a matrix that vector code can take.
+void addRun(const float *data, int64_t count, Columns column) {
+  constexpr int64_t widest = 32;
+  int64_t width = std::min(count, count < 16 * widest ? 8 : widest);
+  std::array<float, widest> mins, maxes;
+  std::array<double, widest> sums{};
+  mins.fill(*column.mins);
+  maxes.fill(*column.maxes);
+  Columns lanes{mins.data(), maxes.data(), sums.data()};
+  addMatrix(data, {count / width, width}, width, lanes);
+  addMatrix(data + count / width * width, {1, 0}, count % width, lanes);
+  *column.mins = *std::min_element(mins.begin(), mins.begin() + width);
+  *column.maxes = *std::max_element(maxes.begin(), maxes.begin() + width);
+  *column.sums = std::accumulate(sums.begin(), sums.begin() + width, *column.sums);
 }
 
 /// Sums that reach this many units may have wrapped around.
@@ -96,22 +128,28 @@ void TensorStatistics::add(const TensorView &view) {
   valuesPerChannel_ += product(view.extents) / channels;
   addToChannels(view);
   histogram_.cover(wholeRange());
-  forEachRun(view.data, axesInMemory(view, {}), 0,
-             [&](std::span<const float> values, int64_t) { histogram_.addCovered(values); });
+  std::vector<Axis> axes = axesInMemory(view, {});
+  forEachPosition(view.data, std::span(axes).subspan(1), 0, [&](const float *data, int64_t) {
+    histogram_.addCovered(std::span(data, axes[0].extent));
+  });
 }
 
 void TensorStatistics::addToChannels(const TensorView &view) {
   std::vector<double> sums(sums_.size());
   std::vector<Axis> axes = axesInMemory(view, channelAxis_);
-  forEachRun(view.data, axes, 0, [&](std::span<const float> values, int64_t channel) {
-    if (axes.front().isChannel)
-      addEach(values, mins_.data(), maxes_.data(), sums.data());
-    else
-      addAll(values, mins_[channel], maxes_[channel], sums[channel]);
-  });
+  if (axes[0].isChannel) {
+    axes.resize(std::max<size_t>(axes.size(), 2), {1, 0});
+    forEachPosition(view.data, std::span(axes).subspan(2), 0, [&](const float *data, int64_t) {
+      addMatrix(data, axes[1], axes[0].extent, {mins_.data(), maxes_.data(), sums.data()});
+    });
+  } else {
+    forEachPosition(view.data, std::span(axes).subspan(1), 0, [&](const float *data, int64_t c) {
+      addRun(data, axes[0].extent, {&mins_[c], &maxes_[c], &sums[c]});
+    });
+  }
   for (size_t c = 0; c < sums.size(); ++c) {
-    double units = std::clamp(sums[c] / TensorProfile::sumUnit, -largestSum, largestSum);
-    sums_[c] = static_cast<int64_t>(static_cast<uint64_t>(sums_[c]) + std::llround(units));
+    double units = std::isnan(sums[c]) ? 0 : sums[c] * fineUnit / TensorProfile::sumUnit;
+    sums_[c] = wrappingAdd(sums_[c], std::llround(std::clamp(units, -largestSum, largestSum)));
   }
 }
 
@@ -123,8 +161,11 @@ TensorProfile TensorStatistics::finish() && {
   TensorProfile profile{wholeRange(), std::move(histogram_), channelAxis_};
   if (!channelAxis_)
     return profile;
-  for (size_t c = 0; c < mins_.size(); ++c)
+  for (int64_t c = 0; c < std::ssize(mins_); ++c) {
     profile.channelRanges.push_back(orZero(mins_[c], maxes_[c]));
+    if (mins_[c] > maxes_[c])
+      profile.emptyChannels.push_back(c);
+  }
   profile.channelSums = std::move(sums_);
   profile.valuesPerChannel = valuesPerChannel_;
   return profile;

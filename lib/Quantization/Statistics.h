@@ -6,6 +6,13 @@
 
 namespace qc {
 
+inline int64_t wrappingAdd(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) + b);
+}
+
+/// Makes `into` what one run over the samples of both would have given.
+Status mergeTensor(TensorProfile &into, const TensorProfile &from);
+
 class TensorStatistics {
 public:
   /// Every view has the same extent along `channelAxis`.

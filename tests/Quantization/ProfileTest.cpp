@@ -42,7 +42,7 @@ TensorProfile naiveProfile(const std::vector<Tensor> &tensors) {
     int64_t area = denseStrides(tensor.extents())[1];
     std::vector<double> sums(channels);
     for (int64_t i = 0; i < tensor.size(); ++i)
-      sums[i / area % channels] += values[i];
+      sums[i / area % channels] += std::nearbyint(values[i] * 0x1p24) / 0x1p24;
     for (int64_t c = 0; c < channels; ++c)
       expected.channelSums[c] += std::llround(sums[c] * 65536);
     expected.valuesPerChannel += tensor.size() / channels;

@@ -2,6 +2,8 @@
 #include "Testing.h"
 
 #include "qc/Quantization/Calibration.h"
+#include "qc/Quantization/EvenBins.h"
+#include "qc/Quantization/FixedPoint.h"
 #include "qc/Tensor/Codes.h"
 
 #include <cfloat>
@@ -47,6 +49,7 @@ TEST(Parameters, AreLegalForAnyRange) {
         EXPECT_TRUE(checkParameters(chosen, schema));
         EXPECT_TRUE(Type(chosen, {}).verify());
       }
+  EXPECT_EQ(chooseParameters({-INFINITY, INFINITY}, Schema::Symmetric).offsets[0], 0);
   Quantization lopsided = chooseParameters({-1, 2}, Schema::Asymmetric);
   EXPECT_TRUE(failsWith(checkParameters(lopsided, Schema::Symmetric), "offset -43"));
   EXPECT_TRUE(failsWith(checkParameters(lopsided, Schema::SymmetricUnsigned), "offset -43"));
@@ -63,6 +66,85 @@ TEST(Parameters, KeepALoneValue) {
         float back = dequantizeValue(code, chosen.scales[0], chosen.offsets[0], storage);
         EXPECT_EQ(std::nextafter(back, value), value) << storage;
       }
+}
+
+TEST(Parameters, CoverFloat32AndFloat16Tensors) {
+  Floats values = {-2.5, 0, 0.125, 1, 4.75};
+  for (const Tensor &tensor :
+       {Tensor::of({5}, values), Tensor::of({5}, std::vector<Half>(values.begin(), values.end()))})
+    for (Schema schema : schemas)
+      for (ElemKind storage : widths) {
+        Quantization chosen = must(chooseParametersFor(tensor, schema, storage));
+        EXPECT_TRUE(chosen == chooseParameters({-2.5, 4.75}, schema, storage));
+        Floats back = dequantizeTensor(quantizeTensor(tensor, chosen)).toVector<float>();
+        for (size_t i = 0; i < values.size(); ++i)
+          EXPECT_NEAR(back[i], values[i], chosen.scales[0] * 0.501 + 5e-7);
+      }
+  EXPECT_TRUE(failsWith(chooseParametersFor(Tensor::scalar(1), Schema::Symmetric), "int32"));
+  EXPECT_TRUE(
+      failsWith(chooseParametersFor(Tensor(), Schema::Symmetric, ElemKind::Int8, 1), "axis 1"));
+}
+
+TEST(Parameters, AlongAnAxisAreThoseOfEachSliceAlone) {
+  Tensor tensor = Random(1).floats({5, 5, 5}, -3, 9);
+  for (auto [axis, stride] : {std::pair(0, 25), {1, 5}, {2, 1}})
+    for (int step : {1, 2, 5})
+      for (Schema schema : schemas) {
+        Tensor codes = quantizeTensor(
+            tensor, must(chooseParametersFor(tensor, schema, ElemKind::Int8, axis, step)));
+        std::map<int, std::pair<Floats, Ints>> slices;
+        for (int i = 0; i < tensor.size(); ++i) {
+          slices[i / stride % 5 / step].first.push_back(tensor.values<float>()[i]);
+          slices[i / stride % 5 / step].second.push_back(codes.values<int8_t>()[i]);
+        }
+        for (const auto &slice : slices) {
+          const auto &[values, together] = slice.second;
+          Quantization alone =
+              chooseParameters({std::ranges::min(values), std::ranges::max(values)}, schema);
+          EXPECT_EQ(
+              quantizeTensor(Tensor::of({std::ssize(values)}, values), alone).toVector<int64_t>(),
+              together);
+        }
+      }
+}
+
+TEST(FixedPointScale, MultipliesAsTheRealScaleDoes) {
+  Random random(1);
+  for (int round = 0; round < 200; ++round) {
+    float scale = std::exp2(round < 24 ? round - 22 : random.real(std::log2(1.6e-7F), 1));
+    FixedPointScale fixed = must(FixedPointScale::of(scale));
+    for (int code = -128; code < 128; ++code) {
+      auto sum = static_cast<int32_t>(std::round(code / scale));
+      ASSERT_NEAR(fixed.apply(sum), code, 1) << scale;
+      sum = static_cast<int32_t>(random.integer(-1000, 1000));
+      ASSERT_EQ(fixed.apply(sum, 3), std::nearbyint(sum * double{scale}) + 3) << scale;
+    }
+  }
+}
+
+TEST(FixedPointScale, OfAPowerOfTwoIsABareShiftOrMultiply) {
+  EXPECT_TRUE(must(FixedPointScale::of(0.125)) == (FixedPointScale{1, 3}));
+  EXPECT_TRUE(must(FixedPointScale::of(8)) == (FixedPointScale{8, 0}));
+  EXPECT_EQ(must(FixedPointScale::of(0x1p30)).apply(-3), INT32_MIN);
+  EXPECT_EQ(must(FixedPointScale::of(1e-40F)).apply(INT32_MAX), 0);
+  for (float scale : {0.0F, -1.0F, NAN, 0x1p31F})
+    EXPECT_TRUE(failsWith(FixedPointScale::of(scale), "no fixed-point form"));
+}
+
+TEST(EvenBins, Rebin) {
+  using Counts = std::vector<double>;
+  EXPECT_EQ((EvenBins{0, 1, {1, 2, 3, 4}}).rebinned(-1, 1, 4).counts, (Counts{0, 0, 3, 7}));
+  EXPECT_EQ((EvenBins{-1, 1, {2, 4, 6, 8}}).rebinned(0, 1, 4).counts, (Counts{3, 3, 4, 4}));
+  EXPECT_EQ((EvenBins{0, 1, {}}).rebinned(-1, 1, 4).counts, Counts());
+  EXPECT_EQ((EvenBins{1, 1, {5}}).rebinned(0, 1, 2).counts, (Counts{0, 5}));
+  EXPECT_EQ(EvenBins::of({1, -1, {2, 4}, 9}).rebinned(-2, 2, 4).counts, (Counts{1, 1, 2, 2}));
+}
+
+TEST(EvenBins, GiveTheMean) {
+  EXPECT_EQ((EvenBins{-10, 10, {64, 64}}).mean(), 0);
+  EXPECT_EQ((EvenBins{-10, 10, {0, 64}}).mean(), 5);
+  EXPECT_EQ((EvenBins{0, 10, {64, 0}}).mean(), 2.5);
+  EXPECT_EQ(EvenBins().mean(), 0);
 }
 
 /// Values of very different sizes, with zeros, NaN and infinities among them.

@@ -133,6 +133,15 @@ public:
     return option("-o,--output", form, help, into(request_.output));
   }
 
+  /// Makes `alone` a way to call the tool with no model, and no option for one but `kept`.
+  void insteadOfModel(CLI::Option *alone, const CLI::Option *kept) {
+    app_.get_option("MODEL")->required(false);
+    for (CLI::Option *other : app_.get_options())
+      if (other != alone && other != kept && other->get_expected_min() > 0 &&
+          other->get_name() != "--threads")
+        alone->excludes(other);
+  }
+
   void modelOptions();
   CLI::Option *sampleOptions();
   void backendOption();
@@ -274,12 +283,57 @@ void Parser::refuse(const std::string &reason) const {
 
 } // namespace
 
-Request parseProfileRequest(Arguments arguments) {
-  Request request;
+ProfileRequest parseProfileRequest(Arguments arguments) {
+  ProfileRequest request;
   Parser parser(request, "qc-profile",
                 "Runs a float model on samples and records what its tensors hold.",
-                "  qc-profile model.onnx --data photos --preprocess imagenet -o profile.yaml");
-  parser.output("FILE.yaml", "Where the profile goes (required)")->required();
+                "  qc-profile model.onnx --data photos --preprocess imagenet -o profile.yaml\n"
+                "  qc-profile model.onnx --data samples --shard 1/2 -o part1.yaml\n"
+                "  qc-profile --merge part1.yaml part2.yaml -o profile.yaml");
+  CLI::Option *output = parser.output("FILE.yaml", "Where the profile goes (required)")->required();
+  CLI::Option *merge = parser
+                           .repeatable("--merge", "FILE.yaml ...", "Join these profiles into one",
+                                       into(request.merged))
+                           ->allow_extra_args();
+  parser.sampleOptions();
+  parser.option("--shard", "I/N", "Take only the Ith of N parts of the samples, from 1",
+                [&request](std::string_view text) {
+                  Shard &shard = request.samples.shard;
+                  size_t slash = text.find('/');
+                  return slash != std::string::npos &&
+                         readNumber(text.substr(0, slash), shard.index) &&
+                         readNumber(text.substr(slash + 1), shard.count) && shard.isValid();
+                });
+  parser.modelOptions();
+  parser.section("Running");
+  parser.backendOption();
+  parser.cpuOption(request.run.compile.cpu);
+  parser.threadsOption();
+  parser.insteadOfModel(merge, output);
+  parser.parse(arguments);
+  if (request.merged.empty() && (request.model.empty() || request.data.empty()))
+    parser.refuse(request.model.empty() ? "MODEL or --merge is required" : "--data is required");
+  return request;
+}
+
+CompareRequest parseCompareRequest(Arguments arguments) {
+  CompareRequest request;
+  Parser parser(request, "qc-compare", "Shows where a quantized model departs from the float one.",
+                "  qc-compare model.onnx int8.onnx --data samples --html report.html\n"
+                "  qc-compare bert.onnx int8.onnx --data sentences --mask hidden=attention_mask");
+  parser.option("QUANTIZED", "FILE.onnx", "Its quantized form", into(request.quantized))
+      ->required();
+  parser.option("--html", "REPORT.html", "Also write a page with charts", into(request.html));
+  parser.option("--labels", "FILE.csv", "Give top-1 accuracy against file,label rows",
+                into(request.labels));
+  parser.repeatable("--mask", "OUTPUT=INPUT", "Count an output only where this input is not 0",
+                    named([&request](const std::string &output, const std::string &input) {
+                      return request.masks.emplace(output, input).first->second == input;
+                    }));
+  CLI::Option *all =
+      parser.flag("--all-layers", "List every layer, and not only the 20 worst", request.allLayers);
+  parser.flag("--outputs-only", "Leave out the layers, which is faster", request.outputsOnly)
+      ->excludes(all);
   parser.sampleOptions()->required();
   parser.modelOptions();
   parser.section("Running");

@@ -21,6 +21,21 @@ struct Request {
   bool json = false;
 };
 
+struct ProfileRequest : Request {
+  /// With --merge there is no model.
+  std::vector<std::string> merged;
+};
+
+struct CompareRequest : Request {
+  std::string quantized;
+  std::string labels;
+  std::string html;
+  /// The input that says which positions of an output count, by the output's name.
+  std::map<std::string, std::string> masks;
+  bool outputsOnly = false;
+  bool allLayers = false;
+};
+
 struct QuantizeRequest : Request {
   std::string profile;
   QuantizeOptions quantize;
@@ -40,7 +55,8 @@ struct CompileRequest : Request {
 using Arguments = std::span<char *const>;
 
 /// These end the process after --help and --version, and with status 2 for wrong usage.
-Request parseProfileRequest(Arguments arguments);
+ProfileRequest parseProfileRequest(Arguments arguments);
+CompareRequest parseCompareRequest(Arguments arguments);
 QuantizeRequest parseQuantizeRequest(Arguments arguments);
 RunRequest parseRunRequest(Arguments arguments);
 CompileRequest parseCompileRequest(Arguments arguments);

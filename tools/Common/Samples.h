@@ -14,6 +14,7 @@ public:
   Result<std::optional<Sample>> next() override;
   void rewind() override;
   int64_t expectedCount() const override { return files_->expectedCount(); }
+  std::vector<std::filesystem::path> paths() const { return files_->paths(); }
 
   /// Adds the count and the ranges of the longest pass to the report.
   void report(Job &job) const;

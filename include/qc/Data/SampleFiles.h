@@ -3,6 +3,7 @@
 
 #include "qc/Data/Images.h"
 #include "qc/Data/SampleSource.h"
+#include "qc/Data/Shard.h"
 #include "qc/Graph/States.h"
 
 #include <filesystem>
@@ -18,11 +19,13 @@ struct SampleOptions {
   std::optional<ImageOptions> images;
   /// Samples do not hold the inputs that these feed.
   std::vector<StatePair> states;
+  /// Gives and decodes only this stretch of the samples, which may be empty. Streams stay whole.
+  Shard shard;
 };
 
 class SampleFiles : public SampleSource {
 public:
-  /// The files that it reads, in order.
+  /// The files of all shards, in order.
   virtual std::vector<std::filesystem::path> paths() const = 0;
   /// How many entries of the folder it passes over, hidden ones aside.
   virtual int64_t skippedCount() const = 0;

@@ -1,7 +1,7 @@
 // Chooses the scale and offset that cover a range of real values.
 #pragma once
 
-#include "qc/Tensor/Type.h"
+#include "qc/Tensor/Tensor.h"
 
 namespace qc {
 
@@ -25,6 +25,12 @@ inline constexpr float largestScale = 0x1p126F;
 
 /// One scale and offset for `range` widened to include zero. `storage` is Int8, Int16 or Int32.
 Quantization chooseParameters(RealRange range, Schema schema, ElemKind storage = ElemKind::Int8);
+
+/// Parameters that cover the values of a float32 or float16 tensor, NaN aside: one pair for all of
+/// it, or one for each slice of `step` positions along `axis`.
+Result<Quantization> chooseParametersFor(const Tensor &tensor, Schema schema,
+                                         ElemKind storage = ElemKind::Int8,
+                                         std::optional<int> axis = {}, int64_t step = 1);
 
 /// The smallest scale that `schema` allows and that is at least `wanted`, or else the largest.
 float legalScale(double wanted, Schema schema);

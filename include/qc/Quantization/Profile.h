@@ -1,6 +1,7 @@
 // What a model's tensors held on sample inputs, and the YAML file that keeps it (docs/profile.md).
 #pragma once
 
+#include "qc/Data/Shard.h"
 #include "qc/Graph/Graph.h"
 #include "qc/Quantization/Histogram.h"
 
@@ -19,6 +20,11 @@ struct TensorProfile {
   /// integers do not depend on the order of samples. May be empty.
   std::vector<int64_t> channelSums;
   uint64_t valuesPerChannel = 0;
+  /// The channels that held no finite value, in order. Merging must not take their [0, 0] as seen.
+  std::vector<int64_t> emptyChannels;
+  /// False for the input of a body that a shard's samples did not reach. Its values count if those
+  /// of another shard do.
+  bool isReached = true;
 
   static constexpr double sumUnit = 0x1p-16;
 
@@ -28,6 +34,15 @@ struct TensorProfile {
   bool operator==(const TensorProfile &) const = default;
 };
 
+/// Says that a profile covers only one shard of the samples.
+struct ProfileShard {
+  Shard part;
+  /// The same in all shards of one run. See digestOfSampleFiles().
+  std::string samplesDigest;
+
+  bool operator==(const ProfileShard &) const = default;
+};
+
 struct Profile {
   /// Empty in a profile that any model may use.
   std::string modelDigest;
@@ -35,6 +50,7 @@ struct Profile {
   /// How images were turned into samples, for people to read.
   std::string imageRecipe;
   std::map<std::string, TensorProfile> tensors;
+  std::optional<ProfileShard> shard;
 
   bool operator==(const Profile &) const = default;
 };
@@ -45,6 +61,8 @@ Result<std::string> digestOfModelFile(const std::filesystem::path &path,
                                       const std::vector<std::filesystem::path> &dataFiles = {});
 /// Identifies a model that has no file, by its ops and constants.
 std::string digestOfGraph(const Graph &graph);
+/// Identifies samples by their files' names and sizes, which takes no reading.
+std::string digestOfSampleFiles(const std::vector<std::filesystem::path> &paths);
 
 /// Refuses a profile that was made for another model. `fileDigest` may be empty.
 Status checkProfileIsFor(const Profile &profile, const Graph &graph, const std::string &fileDigest);

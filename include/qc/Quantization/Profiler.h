@@ -21,10 +21,13 @@ struct ProfileOptions {
   /// come one at a time and in the order of the samples. Those for different tensors may come from
   /// several threads at once. The view ends with the call.
   std::function<void(int64_t sampleIndex, const std::string &name, const TensorView &)> alsoObserve;
+  /// Copied into the profile, when the samples are one shard of a run.
+  std::optional<ProfileShard> shard;
 };
 
 /// Records every float32 input and node result, also in the bodies that some sample reaches. A
-/// float16 graph runs in float32. Rewinds `samples` first; having none is an error.
+/// float16 graph runs in float32. Rewinds `samples` first; having none is an error, unless they are
+/// a shard.
 Result<Profile> profile(const Graph &graph, SampleSource &samples,
                         const ProfileOptions &options = {}, const Progress &progress = {});
 
