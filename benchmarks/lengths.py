@@ -18,16 +18,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import cache, catalog, options
-from harness.engine import BuildTimes, Engine, Job, Mode, Runner
+from harness.engine import BuildTimes, Job, Mode, Runner
 from harness.engines.onnxruntime import load_onnx
-from harness.engines.qc import Qc, quantized_file
+from harness.engines.qc import Prebuilt, Qc, quantized_file
 from harness.engines.qc_library import CompiledModel
-from harness.errors import BenchmarkError
 from harness.fidelity import collect_outputs, sqnr_db
 from harness.makers import Request
 from harness.makers.text import MAX_TOKENS, Text
 from harness.models import Model
-from harness.race import Entrant, race
+from harness.race import Entrant, race, raise_failure
 from harness.samples import write_samples
 from harness.settings import Settings
 from harness.speed_report import processor_name
@@ -69,15 +68,7 @@ def ranged_sizes(model: Model) -> dict[str, int]:
     return {name: model.sizes[name] for name, size in dims.items() if isinstance(size, tuple)}
 
 
-class Compiled(Engine):
-    """Libraries that are already built, in the jobs' folders."""
-
-    name = "qc"
-    modes = (FIXED, RANGED)
-
-    def build(self, job: Job) -> BuildTimes:
-        return {}
-
+class Compiled(Prebuilt):
     def load(self, job: Job, threads: int) -> Runner:
         library = CompiledModel(job.folder / "libnet.so", threads)
         if job.mode == RANGED:
@@ -128,9 +119,7 @@ def compare(qc: Qc, ranged: Job, tokens: int, arguments: argparse.Namespace) -> 
         lanes = race(
             entrants, samples, reference, threads=threads, rounds=arguments.rounds, all_modes=True
         )
-        for entrant in entrants:
-            if entrant.failure:
-                raise BenchmarkError(f"{entrant.job.mode.name} build: {entrant.failure}")
+        raise_failure(entrants)
         one, every = lanes
         rows.append(
             Row(tokens, threads, one.median_ms, every.median_ms, one.sqnr_db, every.sqnr_db)

@@ -110,7 +110,7 @@ def benchmark(
             if entrant.failure
         }
         | {
-            engine.name: "its adapter converts only convolutional networks"
+            engine.name: f"its adapter converts only {engine.scope}"
             for engine in engines
             if not engine.modes_for(model)
         },

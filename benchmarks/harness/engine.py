@@ -40,8 +40,9 @@ class Job:
 class Engine(ABC):
     name: ClassVar[str]
     modes: ClassVar[Sequence[Mode]]
-    # Empty where the adapter converts only convolutional networks.
     transformer_modes: ClassVar[Sequence[Mode]] = ()
+    # What the adapter converts, if it has no modes for some models.
+    scope: ClassVar[str] = "convolutional networks"
     # The installed distributions whose versions the built files depend on.
     packages: ClassVar[Sequence[str]] = ()
     # Whether a finished build serves later runs.

@@ -76,7 +76,7 @@ def add_counts(parser: argparse.ArgumentParser, *counts: tuple[str, int | None, 
         parser.add_argument(option, type=positive, default=default, metavar="N", help=text)
 
 
-def add_timing(parser: argparse.ArgumentParser) -> None:
+def add_timing(parser: argparse.ArgumentParser, rounds: int = 20) -> None:
     parser.add_argument(
         "--threads",
         type=lambda text: [positive(count) for count in text.split(",")],
@@ -84,7 +84,7 @@ def add_timing(parser: argparse.ArgumentParser) -> None:
         metavar="N,...",
         help="thread counts (default: 1,2)",
     )
-    add_counts(parser, ("--rounds", 20, "turns that each engine gets"))
+    add_counts(parser, ("--rounds", rounds, "turns that each engine gets"))
 
 
 def run_main(main: Callable[[], int]) -> NoReturn:

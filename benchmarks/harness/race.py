@@ -1,5 +1,6 @@
 """Times engines against each other on one model, in short interleaved rounds."""
 
+import math
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
@@ -46,6 +47,13 @@ class Entrant:
             self.build_times = worker.call(Session.build)
 
 
+def raise_failure(entrants: Sequence[Entrant]) -> None:
+    for entrant in entrants:
+        if entrant.failure:
+            name = f"{entrant.engine.name} {entrant.job.mode.name}"
+            raise BenchmarkError(f"{name}: {entrant.failure}")
+
+
 @dataclass
 class Lane:
     """An entrant that is loaded at one thread count, and what has been measured of it."""
@@ -87,13 +95,13 @@ def fastest_modes(lanes: Sequence[Lane], trial_rounds: int) -> list[Lane]:
 def race(
     entrants: Sequence[Entrant],
     samples: Samples,
-    reference: Tensor,
+    reference: Tensor | None,
     *,
     threads: int,
     rounds: int,
     all_modes: bool,
 ) -> list[Lane]:
-    """Measure speed, and fidelity on `samples` against the float model's outputs, `reference`."""
+    """Measure speed, and fidelity on `samples` if there is a `reference` of float outputs."""
     with ExitStack() as workers:
         lanes = []
         for entrant in entrants:
@@ -101,7 +109,8 @@ def race(
                 worker = workers.enter_context(closing(Worker(entrant.engine, entrant.job)))
                 with entrant.recording_failure():
                     outputs = worker.call(Session.load, threads, samples)
-                    lanes.append(Lane(entrant, worker, sqnr_db(reference, outputs)))
+                    db = math.nan if reference is None else sqnr_db(reference, outputs)
+                    lanes.append(Lane(entrant, worker, db))
         if not all_modes:
             lanes = fastest_modes(lanes, min(rounds, TRIAL_ROUNDS))
         return time_interleaved(lanes, rounds)

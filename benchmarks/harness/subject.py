@@ -56,11 +56,11 @@ class Subject:
     def player(self) -> CompiledPlayer:
         trial = self.trial
         return CompiledPlayer(
-            CompiledModel(self._library, trial.threads), trial.model, trial.settings
+            CompiledModel(self.library, trial.threads), trial.model, trial.settings
         )
 
     @functools.cached_property
-    def _library(self) -> Path:
+    def library(self) -> Path:
         def compile_into(folder: Path) -> None:
             self.trial.say("qc-compile")
             self.qc.compile(self.file, self.trial.settings, folder)

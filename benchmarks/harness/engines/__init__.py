@@ -14,18 +14,13 @@ class Adapter:
     class_name: str
 
 
-@dataclass(frozen=True)
-class Unsuited:
-    reason: str
-
-
-PEERS: dict[str, Adapter | Unsuited] = {
+PEERS: dict[str, Adapter] = {
     "onnxruntime": Adapter("onnxruntime", "OnnxRuntime"),
     "openvino": Adapter("openvino", "OpenVino"),
     "torch": Adapter("torch", "Torch"),
     "litert": Adapter("litert", "LiteRt"),
     "ncnn": Adapter("ncnn", "Ncnn"),
-    "ctranslate2": Unsuited("does not read ONNX models"),
+    "ctranslate2": Adapter("ctranslate2", "CTranslate2"),
 }
 
 
@@ -35,9 +30,6 @@ def load_peers(names: Sequence[str]) -> tuple[list[Engine], dict[str, str]]:
     absent = {}
     for name in names:
         peer = PEERS[name]
-        if isinstance(peer, Unsuited):
-            absent[name] = peer.reason
-            continue
         try:
             module = importlib.import_module(f"{__name__}.{peer.module}")
             engine = getattr(module, peer.class_name)()

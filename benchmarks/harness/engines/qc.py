@@ -15,6 +15,15 @@ def quantized_file(job: Job) -> Path:
     return job.folder / "quantized.onnx"
 
 
+class Prebuilt(Engine):
+    """Libraries that are already in the jobs' folders."""
+
+    name = "qc"
+
+    def build(self, job: Job) -> BuildTimes:
+        return {}
+
+
 class Qc(Engine):
     name = "qc"
     modes = transformer_modes = (Mode("float"), Mode("int8"))

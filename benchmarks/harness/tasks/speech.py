@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from harness.decoding import greedy_tokens
 from harness.makers import Request, speech
-from harness.makers.text import load_tokenizer, token_step
+from harness.makers.text import load_tokenizer
 from harness.streams import Player
 from harness.tasks.task import Answers, Limit, Scores, Task, only_output, percent_equal
 
@@ -37,15 +38,9 @@ class Transcription(Task):
         end = tokenizer.token_to_id("<|endoftext|>")  # All the tokens after it are special.
         for features in speech.whisper_features(request):
             heard = {"encoder_hidden_states": only_output(encoder, features)}
-            decoder.restart()
-            ids = list(prompt)
-            for position in range(MAX_TRANSCRIPT_TOKENS):
-                logits = only_output(decoder, token_step(ids[position]) | heard).ravel()
-                if position + 1 == len(ids):
-                    ids.append(int(logits[: end + 1].argmax()))
-                if ids[-1] == end:
-                    break
-            yield tokenizer.decode(ids)
+            tokens = greedy_tokens(decoder, prompt, heard, choices=end + 1)
+            text = itertools.takewhile(lambda token: token != end, tokens)
+            yield tokenizer.decode(list(itertools.islice(text, MAX_TRANSCRIPT_TOKENS)))
 
     def score(self, request: Request, in_float: Answers, in_qc: Answers) -> Scores:
         # Imported late because it is slow.
