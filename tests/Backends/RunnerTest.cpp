@@ -96,7 +96,8 @@ TEST(Runner, NamesTheResultsAndTheWorkOfEachKernel) {
   Builder b;
   ValueId x = b.input("x", {Dim::symbol("n", {1, 64}), 24});
   ValueId product = b.named("product").matMul(x, b.constant(random.floats({24, 40})));
-  b.output("y", b.named("y").softmax(b.named("rectified").relu(product), 1));
+  ValueId rectified = b.named("rectified").relu(product);
+  b.output("y", b.named("y").softmax(rectified, 1));
   Graph graph = must(b.finish());
   std::vector inputs = {random.floats({5, 24})};
   std::vector<KernelTime> kernels = must(must(Runner::create(graph)).runTimed(inputs));
