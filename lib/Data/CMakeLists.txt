@@ -4,6 +4,6 @@ find_library(QC_CSV_LIBRARY csv REQUIRED)
 
 qc_library(Data
   SOURCES ArraySamples.cpp Conversion.cpp ImageDecoding.cpp Images.cpp Labels.cpp Npy.cpp Npz.cpp
-          SampleFiles.cpp SampleSource.cpp TensorFolder.cpp
+          Pixels.cpp SampleFiles.cpp SampleSource.cpp TensorFolder.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Onnx PkgConfig::FileFormats ${QC_CSV_LIBRARY})

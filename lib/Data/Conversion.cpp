@@ -1,5 +1,7 @@
 #include "Conversion.h"
 
+#include "qc/Tensor/Codes.h"
+
 #include <cmath>
 #include <iomanip>
 #include <limits>
@@ -41,12 +43,28 @@ Status convertElements(const Tensor &from, std::span<T> to) {
   return {};
 }
 
+/// Whole numbers far outside the input's range are surely codes, and would all saturate.
+Result<Tensor> quantizeSample(const Type &type, const Tensor &real) {
+  const Quantization &grid = type.quantization();
+  QC_TRY(type.verify());
+  float reach = 2 * std::ranges::max(grid.scales) *
+                static_cast<float>(highestOf(grid.storage) - lowestOf(grid.storage));
+  std::span<const float> values = real.values<float>();
+  if (std::ranges::all_of(values, [](float x) { return x == std::floor(x); }) &&
+      std::ranges::any_of(values, [&](float x) { return std::abs(x) > reach; }))
+    return invalidInput("floats are taken as real values, and these lie far outside ", type,
+                        "; give codes as integers");
+  return quantizeTensor(real, grid);
+}
+
 } // namespace
 
 Result<Tensor> convertTo(const Type &input, const Tensor &tensor) {
   Type type = input.withShape(tensor.type().shape());
   if (tensor.kind() == type.kind())
     return tensor.withType(type);
+  if (type.isQuantized() && isFloat(tensor.kind()))
+    return quantizeSample(type, QC_TRY(convertTo(type.real(), tensor)));
   Tensor result(type);
   QC_TRY(visitKind(type.kind(), [&]<typename T>(T) {
     return convertElements(tensor, result.mutableValues<T>());

@@ -5,8 +5,8 @@
 
 namespace qc {
 
-/// `tensor` with the kind and quantization of `input`. Floats may be rounded to a narrower float;
-/// any other value that would change is an error.
+/// `tensor` with the kind and quantization of `input`. Floats may be rounded to a narrower float
+/// or to codes; any other value that would change is an error.
 Result<Tensor> convertTo(const Type &input, const Tensor &tensor);
 
 /// The first NaN or infinity.

@@ -3,6 +3,8 @@
 #include "Conversion.h"
 #include "ImageDecoding.h"
 
+#include "qc/Data/Pixels.h"
+
 #include <array>
 #include <cmath>
 
@@ -25,9 +27,6 @@ struct Layout {
 Result<Layout> layoutOf(const Type &input) {
   int rank = input.rank();
   auto holdsChannels = [&](int axis) { return input.dim(axis) == 1 || input.dim(axis) == 3; };
-  if (rank == 4 && !mayEqual(input.dim(0), 1))
-    return unsupported("an image is one sample, but the input ", input, " takes a batch of ",
-                       input.dim(0), "; use .npy files");
   if (rank == 3 || rank == 4) {
     int first = rank - 3, last = rank - 1;
     if (holdsChannels(first))
@@ -138,7 +137,24 @@ Tensor normalize(const Bitmap &bitmap, int rank, const Layout &layout,
   return tensor;
 }
 
+/// Unnormalized pixels are the codes of a uint8 input, unless its real values are pixels too.
+bool takesPixelsAsCodes(const Type &input, const Normalization &normalization) {
+  if (!input.isQuantized() || input.kind() != ElemKind::UInt8 ||
+      std::ranges::any_of(normalization.mean, [](float mean) { return mean != 0; }) ||
+      std::ranges::any_of(normalization.deviation, [](float each) { return each != 1; }))
+    return false;
+  const Quantization &grid = input.quantization();
+  return grid.offsets[0] != 0 || grid.scales[0] < 0.5F;
+}
+
 } // namespace
+
+Result<int> channelAxisOfImage(const Type &input, const Normalization &normalization) {
+  Layout layout = QC_TRY(layoutOf(input));
+  QC_TRY(checkNormalization(normalization, layout.channels));
+  // A batch of grey images has no such axis, and needs no change of layout.
+  return input.dim(layout.channelAxis).isConstant() ? layout.channelAxis : input.rank() - 1;
+}
 
 Result<Normalization> namedNormalization(std::string_view name, bool bgr) {
   if (name == "unit")
@@ -169,6 +185,9 @@ std::string describe(const ImageOptions &options) {
 Result<Tensor> imageToTensor(std::string_view bytes, const Type &input,
                              const ImageOptions &options) {
   return guardMemory([&]() -> Result<Tensor> {
+    if (input.rank() == 4 && !mayEqual(input.dim(0), 1))
+      return unsupported("an image is one sample, but the input ", input, " takes a batch of ",
+                         input.dim(0), "; use .npy files");
     Layout layout = QC_TRY(layoutOf(input));
     QC_TRY(checkNormalization(options.normalization, layout.channels));
     Bitmap bitmap = QC_TRY(decodeImage(bytes));
@@ -176,8 +195,10 @@ Result<Tensor> imageToTensor(std::string_view bytes, const Type &input,
       bitmap = QC_TRY(toGrey(bitmap));
     ImageSize size = QC_TRY(targetSize(input, layout, options, bitmap.size));
     bitmap = QC_TRY(resize(std::move(bitmap), size, options.fit));
-    return convertTo(input, normalize(bitmap, input.rank(), layout, options))
-        .within("after normalization");
+    Tensor values = normalize(bitmap, input.rank(), layout, options);
+    if (takesPixelsAsCodes(input, options.normalization))
+      values = QC_TRY(convertTo(Type(ElemKind::UInt8, {}), values));
+    return convertTo(input, values).within("after normalization");
   });
 }
 

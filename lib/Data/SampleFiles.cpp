@@ -3,6 +3,8 @@
 #include "ArraySamples.h"
 #include "Conversion.h"
 #include "TensorFolder.h"
+#include "qc/Data/Pixels.h"
+#include "qc/Graph/Ports.h"
 #include "qc/Support/Files.h"
 
 #include <charconv>
@@ -128,9 +130,10 @@ class Reader final : public SampleFiles {
 public:
   Reader(Listing listing, const Graph &graph, SampleOptions options)
       : listing_(std::move(listing)), options_(std::move(options)) {
-    for (ValueId id : graph.inputs())
-      if (std::ranges::count(options_.states, graph.value(id).name, &StatePair::input) == 0)
-        inputs_.push_back({graph.value(id).name, graph.type(id)});
+    for (ValueId id : givenInputs(graph, options_.states)) {
+      inputs_.push_back({graph.value(id).name, graph.type(id)});
+      pixels_ = pixelFormatOf(graph, id);
+    }
   }
 
   /// Counts the samples, and finds what faults it can before any time is spent on a model.
@@ -142,7 +145,8 @@ public:
         file.sampleCount = QC_TRY(inFile(file.path, openArrays(file))).count();
       count_ += file.sampleCount;
     }
-    if (options_.images && std::ranges::count(listing_.files, Format::Image, &File::format) == 0)
+    if (options_.images && !options_.imagesAreOptional &&
+        std::ranges::count(listing_.files, Format::Image, &File::format) == 0)
       return invalidInput(quote(listing_.files.front().path.string()),
                           ": arrays are used as they are, so the image options do not apply");
     narrowToShard();
@@ -208,10 +212,12 @@ private:
     arrays_.reset();
   }
 
-  Status checkImagesServe() const {
+  Status checkImagesServe() {
     if (inputs_.size() != 1)
       return invalidInput("an image serves a model with one input; use .npz for the inputs ",
                           describe(inputs_));
+    if (pixels_)
+      options_.images = QC_TRY(imageOptionsFor(*pixels_, options_.images));
     if (!options_.images)
       return invalidInput("images need the normalization that the model was trained with: pass "
                           "--preprocess imagenet|unit|signed|raw, or --mean and --std");
@@ -250,6 +256,7 @@ private:
   SampleOptions options_;
   std::vector<ModelInput> inputs_;
   int64_t first_ = 0;
+  std::optional<PixelFormat> pixels_;
   int64_t count_ = 0;
 
   int64_t left_ = 0;

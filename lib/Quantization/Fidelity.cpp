@@ -2,6 +2,7 @@
 
 #include "SampleLoop.h"
 
+#include "qc/Quantization/IoTypes.h"
 #include "qc/Support/StandardFloats.h"
 #include "qc/Tensor/Codes.h"
 
@@ -71,7 +72,8 @@ Result<std::vector<OutputFidelity>> measureFidelity(const Graph &reference, cons
     std::vector<Energies> energies(outputs.size());
     auto compare = [&](std::span<const Tensor> inputs) -> Status {
       std::vector<Tensor> right = QC_TRY(referenceRunner.run(inputs));
-      std::vector<Tensor> ours = QC_TRY(quantizedRunner.run(inputs));
+      std::vector<Tensor> ours = QC_TRY(
+          quantizedRunner.run(QC_TRY(adaptInputs(reference, quantized, inputs, run.states))));
       for (size_t i = 0; i < outputs.size(); ++i) {
         if (right[i].extents() != ours[i].extents() &&
             !hasSizeFromData(reference, outputs[i].value))

@@ -13,21 +13,8 @@
 namespace qc {
 namespace {
 
-/// Smaller tables save too little, and narrower ones would be mostly scales.
-bool readsEmbeddingTable(const Graph &graph, const Node &node) {
-  constexpr int64_t leastSize = 1 << 16;
-  constexpr int64_t leastColumns = 16;
-  const Tensor *table = node.is("Gather") ? graph.constant(node.operands[0]) : nullptr;
-  return table && table->kind() == ElemKind::Float32 && table->type().rank() == 2 &&
-         node.attributes.integer("axis") == 0 && table->size() >= leastSize &&
-         table->extents()[1] >= leastColumns && isFinite(*table);
-}
-
-/// What holds for a graph and all its bodies.
-struct Job {
-  const QuantizeOptions &options;
-  Recipe &recipe;
-  NodeSet keptNodes;
+/// What a graph and its bodies add up to.
+struct Tally {
   WorkCounter counter;
   QuantizeSummary summary;
 };
@@ -35,19 +22,12 @@ struct Job {
 /// Writes one graph or body, which runs `rounds` times in a run of the model.
 class GraphWriter {
 public:
-  GraphWriter(Job &job, const Graph &graph, double rounds = 1)
-      : job_(job), options_(job.options), graph_(graph), rounds_(rounds),
+  GraphWriter(const QuantizeJob &job, Tally &tally, const Graph &graph, double rounds = 1)
+      : job_(job), options_(job.options), tally_(tally), graph_(graph), rounds_(rounds),
         codes_(graph.values().size()) {}
 
-  /// `stateOutputs` are fed back, so those that are caches may be rounded.
   Result<Graph> run(const std::set<ValueId> &stateOutputs, bool isReached = true) {
-    for (const Node &node : graph_.nodes())
-      classify(node, isReached);
-    for (ValueId output : stateOutputs)
-      if (const Node *last = graph_.producer(beforeCast(output));
-          last && last->is("Concat") &&
-          std::ranges::count(graph_.inputs(), beforeCast(last->operands[0])) != 0)
-        demands_.caches.insert({output, last->result()});
+    demands_ = findDemands(graph_, job_, stateOutputs, isReached);
     placement_ = QC_TRY(Placement::choose(graph_, demands_, [&](ValueId value, ElemKind storage) {
       return rangeOf(value, storage);
     }));
@@ -56,51 +36,21 @@ public:
   }
 
 private:
-  /// A float16 model's state passes through a Cast at each end.
-  ValueId beforeCast(ValueId value) const {
-    const Node *cast = graph_.producer(value);
-    bool widensOrNarrows = cast && cast->is("Cast") && isFloat(graph_.type(value).kind()) &&
-                           isFloat(graph_.type(cast->operands[0]).kind());
-    return widensOrNarrows ? cast->operands[0] : value;
-  }
-
-  ProductRecipe recipeFor(const Node &product, bool isReached) const {
-    if (job_.keptNodes.contains(&product))
-      return {.floatReason = "it was asked to be kept in float"};
-    if (!isReached)
-      return {.floatReason = "no sample reached it"};
-    if (std::optional<std::string> obstacle = findObstacle(graph_, product))
-      return {.floatReason = obstacle};
-    ProductRecipe recipe = job_.recipe.productRecipe(graph_, product);
-    if (options_.activationBits == 16)
-      recipe.storage = ElemKind::Int16;
-    if (recipe.scalesRows && !recipe.floatReason)
-      recipe.floatReason = RowScaler::findObstacle(graph_, product);
-    return recipe;
-  }
-
-  void classify(const Node &node, bool isReached) {
-    if (job_.keptNodes.contains(&node) || readsEmbeddingTable(graph_, node))
-      demands_.floatNodes.insert(&node);
-    if (factorCount(node) == 0)
-      return;
-    const ProductRecipe &recipe = products_[&node] = recipeFor(node, isReached);
-    if (recipe.floatReason || recipe.scalesRows)
-      demands_.floatNodes.insert(&node);
-    else
-      demands_.codeReaders[&node] = recipe.storage;
-  }
-
   Result<RealRange> rangeOf(ValueId value, ElemKind storage) const {
     const Tensor *constant = graph_.constant(value);
     if (!constant)
       return job_.recipe.rangeOf(graph_, value, storage);
+    if (constant->size() == 0)
+      return RealRange();
     auto [min, max] = std::ranges::minmax(constant->values<float>());
     return RealRange{min, max};
   }
 
   Quantization parametersOf(const Grid &grid) const {
-    return chooseParameters(grid.range, options_.schema, grid.storage);
+    Quantization chosen = chooseParameters(grid.range, options_.schema, grid.storage);
+    if (!job_.rules.hasUnsignedCodes)
+      return chosen;
+    return Quantization::perTensor(ElemKind::UInt8, chosen.scales[0], chosen.offsets[0] + 128);
   }
 
   std::string nameFor(Rewriter &rewriter, ValueId value, std::string_view suffix) const {
@@ -129,10 +79,12 @@ private:
   Status encodeConstants(Rewriter &rewriter, const Node &product, NodeSpec &spec) const {
     std::optional<Quantization> input;
     if (std::optional<Grid> grid = placement_->gridRead(product, 0))
-      input = parametersOf(*grid);
+      input = chooseParameters(grid->range, options_.schema, grid->storage);
     EncodedWeights encoded = QC_TRY(job_.recipe.encode(graph_, product, input));
     spec.operands[1] = rewriter.target().addConstant(
         nameFor(rewriter, product.result(), "_weight_codes"), encoded.weights);
+    if (encoded.bias && encoded.bias->type().isQuantized() && job_.rules.hasFloatBias)
+      encoded.bias = dequantizeTensor(*encoded.bias);
     if (encoded.bias) {
       spec.operands.resize(3);
       spec.operands[2] = rewriter.target().addConstant(
@@ -142,22 +94,36 @@ private:
   }
 
   Status rewriteProduct(Rewriter &rewriter, const Node &node, NodeSpec &spec) {
-    ProductRecipe &recipe = products_.at(&node);
-    if (!recipe.floatReason && !node.is("Attention") && graph_.constant(node.operands[1]))
+    auto &reasons = demands_.floatReasons;
+    if (!reasons.contains(&node) && !node.is("Attention") && graph_.constant(node.operands[1]))
       if (Status encoded = encodeConstants(rewriter, node, spec); !encoded)
-        recipe.floatReason = encoded.error().message;
-    QuantizeSummary &summary = job_.summary;
-    double multiplyAdds = rounds_ * job_.counter.multiplyAddsOf(graph_, node);
-    if (recipe.floatReason) {
+        reasons[&node] = encoded.error().message;
+    QuantizeSummary &summary = tally_.summary;
+    double multiplyAdds = rounds_ * tally_.counter.multiplyAddsOf(graph_, node);
+    if (reasons.contains(&node)) {
       summary.floatMultiplyAdds += multiplyAdds;
-      summary.leftInFloat.push_back({graph_.describe(node), *recipe.floatReason});
       return {};
     }
-    bool isWide = recipe.storage == ElemKind::Int16 ||
+    bool scalesRows = demands_.rowScalingProducts.contains(&node);
+    ElemKind storage =
+        (scalesRows ? demands_.rowScalingProducts : demands_.integerProducts).at(&node);
+    bool isWide = storage == ElemKind::Int16 ||
                   rewriter.target().type(spec.operands[1]).kind() == ElemKind::Int16;
     (isWide ? summary.int16MultiplyAdds : summary.int8MultiplyAdds) += multiplyAdds;
-    if (recipe.scalesRows)
-      spec = QC_TRY(rowScaler_.spell(rewriter.target(), spec, recipe.storage));
+    if (scalesRows)
+      spec = QC_TRY(rowScaler_.spell(rewriter.target(), spec, storage));
+    if (node.is("Attention") &&
+        (options_.schema == Schema::Symmetric || options_.schema == Schema::PowerOfTwo))
+      spec.attributes["weight_scale"] = parametersOf({{0, 1}, storage}).scales[0];
+    return {};
+  }
+
+  Status reportFloat(const Node &node) {
+    const std::string &reason = demands_.floatReasons.at(&node);
+    if (options_.requireAll && !job_.keptNodes.contains(&node))
+      return unsupported(graph_.describe(node), " cannot be quantized: ", reason,
+                         "; --keep-float lets it stay in float");
+    tally_.summary.leftInFloat.push_back({graph_.describe(node), reason});
     return {};
   }
 
@@ -188,7 +154,8 @@ private:
     bool isReached = options_.isDynamic;
     for (size_t i = 0; i < body.values().size() && !isReached; ++i)
       isReached = !body.values()[i].constant && job_.recipe.knows(body, static_cast<ValueId>(i));
-    return GraphWriter(job_, body, rounds_ * job_.counter.roundsOf(node)).run({}, isReached);
+    return GraphWriter(job_, tally_, body, rounds_ * tally_.counter.roundsOf(node))
+        .run({}, isReached);
   }
 
   /// Results stay float32, with a Quantize after them. foldQuantization() joins the two where only
@@ -196,14 +163,15 @@ private:
   Status rewrite(Rewriter &rewriter, const Node &node) {
     NodeSpec spec = rewriter.mappedSpec(node);
     QC_TRY(transformBodies(spec, [&](const Graph &body) { return writeBody(node, body); }));
-    bool isProduct = factorCount(node) > 0;
-    if (isProduct)
+    if (factorCount(node) > 0)
       QC_TRY(rewriteProduct(rewriter, node, spec));
-    else if (demands_.floatNodes.contains(&node) && !job_.keptNodes.contains(&node))
+    else if (demands_.tableReaders.contains(&node))
       packTable(rewriter, node, spec);
-    for (size_t i = 0; i < node.operands.size(); ++i)
-      if (std::optional<Grid> grid = placement_->gridRead(node, i);
-          grid && !(isProduct && products_.at(&node).floatReason))
+    bool staysFloat = demands_.floatReasons.contains(&node);
+    if (staysFloat)
+      QC_TRY(reportFloat(node));
+    for (size_t i = 0; i < node.operands.size() && !staysFloat; ++i)
+      if (std::optional<Grid> grid = placement_->gridRead(node, i))
         spec.operands[i] = QC_TRY(codesOf(rewriter, node.operands[i], *grid));
     QC_TRY(rewriter.copy(node, std::move(spec)));
     return addCodesOfResult(rewriter, node);
@@ -218,7 +186,7 @@ private:
     ValueId codes = QC_TRY(codesOf(rewriter, result, *grid));
     if (std::optional<Grid> narrow = placement_->narrowGrid(result))
       QC_TRY(codesOf(rewriter, result, *narrow));
-    if (demands_.caches.contains(result) && placement_->movesCodes(node)) {
+    if (placement_->isRoundedForAll(result)) {
       std::string name = nameFor(rewriter, result, "_dequantized");
       rewriter.replace(result,
                        QC_TRY(rewriter.target().addNode({"Dequantize", {codes}, {}, {}, {name}})));
@@ -226,12 +194,12 @@ private:
     return {};
   }
 
-  Job &job_;
+  const QuantizeJob &job_;
   const QuantizeOptions &options_;
+  Tally &tally_;
   const Graph &graph_;
   double rounds_;
   Demands demands_;
-  std::unordered_map<const Node *, ProductRecipe> products_;
   std::optional<Placement> placement_;
   std::vector<ValueIds> codes_;
   RowScaler rowScaler_;
@@ -246,9 +214,12 @@ Result<QuantizedModel> writeQuantizedGraph(const Graph &graph, Recipe &recipe,
   std::set<ValueId> stateOutputs;
   for (const StateLink &link : QC_TRY(linkStates(graph, options.states)))
     stateOutputs.insert(graph.outputs()[link.output].value);
-  Job job{options, recipe, QC_TRY(matchNodes(graph, options.keepFloat)), WorkCounter(graph)};
-  Graph spelled = QC_TRY(GraphWriter(job, graph).run(stateOutputs));
-  return QuantizedModel{QC_TRY(foldQuantization(spelled)), std::move(job.summary)};
+  QuantizeJob job{options, rulesOf(options), QC_TRY(findBackend(options.backend)), recipe,
+                  QC_TRY(matchNodes(graph, options.keepFloat))};
+  Tally tally{WorkCounter(graph)};
+  Graph written = QC_TRY(GraphWriter(job, tally, graph).run(stateOutputs));
+  written = QC_TRY(foldQuantization(QC_TRY(foldRescales(written))));
+  return QuantizedModel{QC_TRY(fitToBackend(written, *job.backend)), std::move(tally.summary)};
 }
 
 } // namespace qc

@@ -3,7 +3,10 @@
 
 #include "Products.h"
 
+#include "qc/Transforms/Transforms.h"
+
 #include <array>
+#include <limits>
 
 namespace qc {
 namespace {
@@ -12,19 +15,39 @@ namespace {
 /// much as the second rounding that it saves.
 constexpr double sharingTolerance = 1.5;
 
+constexpr double anyLoss = std::numeric_limits<double>::infinity();
+
 constexpr double extraLevelsOfInt16 = 256;
 
-/// Ops whose result moves about as little as their operands do. Any other might blow a rounding
-/// error up (Div, Exp), decide by it (Less, Floor) or single out a finer part (Slice).
-constexpr std::array<std::string_view, 23> forgivingOps = {
-    "Add",           "AveragePool", "Clip",       "Concat",  "Gelu",     "HardSigmoid",
-    "HardSwish",     "LeakyRelu",   "Max",        "MaxPool", "Min",      "Mul",
-    "PRelu",         "Pad",         "ReduceMean", "Relu",    "Reshape",  "ResizeLinear",
-    "ResizeNearest", "Sigmoid",     "Sub",        "Swish",   "Transpose"};
+/// Only a Concat has more, and it moves its codes.
+constexpr size_t mostRoundedOperands = 5;
 
 double widthOf(RealRange range) {
   return std::max<double>(range.max, 0) - std::min(range.min, 0.0F);
 }
+
+/// The part of its operand's range beyond which a function's 8-bit result no longer changes.
+RealRange rangeThatMatters(const Node &function) {
+  constexpr float all = std::numeric_limits<float>::infinity();
+  if (function.is("Sigmoid"))
+    return {-6.3F, 6.3F};
+  if (function.is("Tanh"))
+    return {-3.2F, 3.2F};
+  if (function.is("HardSwish"))
+    return {-3, all};
+  if (function.is("Gelu"))
+    return {-4, all};
+  if (function.is("Swish") && function.attributes.real("alpha") >= 1)
+    return {-9, all};
+  if (function.is("HardSigmoid") && function.attributes.real("alpha") > 0) {
+    float alpha = function.attributes.real("alpha");
+    return {-function.attributes.real("beta") / alpha,
+            (1 - function.attributes.real("beta")) / alpha};
+  }
+  return {-all, all};
+}
+
+bool onlyClamps(const Node *node) { return node && (node->is("Relu") || node->is("Clip")); }
 
 } // namespace
 
@@ -32,14 +55,18 @@ Placement::Need Placement::needOf(ElemKind storage) {
   return storage == ElemKind::Int8 ? Need::Int8 : Need::Int16;
 }
 
-Placement::Placement(const Graph &graph, const Demands &demands)
-    : graph_(&graph), demands_(&demands), groupOfValue_(graph.values().size()),
-      needs_(graph.values().size(), Need::Exact) {}
+ElemKind Placement::storageFor(Need need) const {
+  return need == Need::Int16 ? ElemKind::Int16 : demands_->storage;
+}
+
+Placement::Placement(const Graph &graph, const Demands &demands, RangeOf rangeOf)
+    : graph_(&graph), uses_(graph), demands_(&demands), rangeOf_(std::move(rangeOf)),
+      codeReaders_(demands.codeReaders), codeGivers_(demands.codeGivers),
+      groupOfValue_(graph.values().size()), needs_(graph.values().size(), Need::Exact) {}
 
 Result<Placement> Placement::choose(const Graph &graph, const Demands &demands,
                                     const RangeOf &rangeOf) {
-  Placement placement(graph, demands);
-  Uses uses(graph);
+  Placement placement(graph, demands, rangeOf);
   // A graph only grows, so a value comes before every result that depends on it.
   for (size_t i = graph.values().size(); i-- > 0;) {
     auto value = static_cast<ValueId>(i);
@@ -47,35 +74,124 @@ Result<Placement> Placement::choose(const Graph &graph, const Demands &demands,
     if (isCache && graph.producer(value)->is("Cast"))
       placement.cacheCasts_.insert(graph.producer(value));
     if (graph.type(value).kind() == ElemKind::Float32)
-      QC_TRY(placement.place(value, uses, uses.isOutput(value) && !isCache, rangeOf));
+      QC_TRY(placement.place(value, placement.uses_.isOutput(value) && !isCache));
   }
   return placement;
 }
 
-Status Placement::place(ValueId value, const Uses &uses, bool isExactOutput,
-                        const RangeOf &rangeOf) {
-  const std::vector<const Node *> &readers = uses.readers(value);
+Status Placement::place(ValueId value, bool isExactOutput) {
+  if (isInsideChain(value)) {
+    needs_[indexOf(value)] = needs_[indexOf(uses_.soleReader(value)->result())];
+    return {};
+  }
   std::set<ElemKind> kinds;
-  for (const Node *reader : readers)
+  std::vector<const Node *> others;
+  for (const Node *reader : uses_.readers(value)) {
     if (std::optional<ElemKind> kind = demandFor(*reader, value))
       kinds.insert(*kind);
-  Need need = isExactOutput ? Need::Exact : Need::Int8;
-  if (!kinds.empty()) {
-    ElemKind widest = *kinds.rbegin();
-    RealRange range = QC_TRY(rangeOf(value, widest));
-    groupOfValue_[indexOf(value)] = groups_.size();
-    groups_.push_back({{range, widest}, widthOf(range), groups_.size()});
-    if (kinds.size() > 1)
-      narrowRanges_[value] = QC_TRY(rangeOf(value, ElemKind::Int8));
-    need = std::max(need, needOf(widest));
-  } else if (!isExactOutput) {
-    placeForMovers(value, readers);
+    else if (!cacheCasts_.contains(reader))
+      others.push_back(reader);
   }
-  for (const Node *reader : readers)
-    if (!demandFor(*reader, value) && !cacheCasts_.contains(reader))
-      need = std::max(need, offerCodes(value, *reader));
+  for (const Node *reader : others)
+    if (!kinds.empty() && mustMoveCodes(*reader))
+      kinds.insert(grid(reader->result())->storage);
+  if (!kinds.empty())
+    QC_TRY(placeForDemands(value, kinds));
+  else if (!isExactOutput)
+    placeForMovers(value);
+
+  Need need = isExactOutput ? Need::Exact : kinds.empty() ? Need::Int8 : needOf(*kinds.rbegin());
+  for (const Node *reader : others)
+    need = std::max(need, offerCodes(value, *reader));
   needs_[indexOf(value)] = need;
+  return placeForProducer(value, others);
+}
+
+/// Gives codes to a value that no reader has got any for, if its producer or a mover insists.
+Status Placement::placeForProducer(ValueId value, std::span<const Node *const> readers) {
+  Need &need = needs_[indexOf(value)];
+  const Node *producer = graph_->producer(value);
+  if (demands_->codeSeekers.contains(producer) && need != Need::Exact) {
+    codeReaders_.insert(producer);
+    codeGivers_.insert(producer);
+  }
+  bool isGiven = codeGivers_.contains(producer);
+  if (!grid(value) && (isGiven || std::ranges::any_of(readers, [&](const Node *node) {
+                         return mustMoveCodes(*node);
+                       }))) {
+    ElemKind storage = storageFor(need);
+    addGroup(value, {QC_TRY(rangeToCover(value, storage, need == Need::Exact)), storage});
+    for (const Node *reader : readers)
+      offerCodes(value, *reader);
+  }
+  if (isGiven)
+    need = needOf(grid(value)->storage);
   return {};
+}
+
+/// A chain of functions is rounded only at its ends, as one table is.
+bool Placement::isInsideChain(ValueId value) const {
+  auto isLink = [&](const Node *node) {
+    return codeReaders_.contains(node) && isFunctionOfOneValue(*node);
+  };
+  return isLink(graph_->producer(value)) && isLink(uses_.soleReader(value));
+}
+
+Status Placement::placeForDemands(ValueId value, const std::set<ElemKind> &kinds) {
+  // Comparing or ranking values that were clipped would find them equal.
+  bool keepsEnds = std::ranges::any_of(uses_.readers(value), [&](const Node *reader) {
+    return codeReaders_.contains(reader) && !forgivesRounding(*reader);
+  });
+  ElemKind widest = *kinds.rbegin();
+  addGroup(value, {QC_TRY(rangeToCover(value, widest, keepsEnds)), widest});
+  // TopK's values are some of its operand's codes.
+  if (const Node *reader = uses_.soleReader(value); reader && reader->is("TopK"))
+    merge(std::array{groupOf(value), groupOf(reader->result())}, anyLoss);
+  if (kinds.size() > 1)
+    narrowRanges_[value] = QC_TRY(rangeToCover(value, ElemKind::Int8, keepsEnds));
+  return {};
+}
+
+/// Rounding commutes with moving, so a value that is only moved into codes can be codes itself.
+void Placement::placeForMovers(ValueId value) {
+  std::vector<size_t> groups;
+  double tolerance = sharingTolerance;
+  for (const Node *reader : uses_.readers(value)) {
+    if (cacheCasts_.contains(reader))
+      continue;
+    if (!movesCodes(*reader))
+      return;
+    groups.push_back(groupOf(reader->result()));
+    // The value will be rounded once for all of them anyway.
+    if (codeReaders_.contains(reader) && !reader->is("Concat"))
+      tolerance = anyLoss;
+  }
+  if (!groups.empty() && merge(groups, tolerance))
+    groupOfValue_[indexOf(value)] = groups.front();
+}
+
+/// 16-bit codes have room for all of a range, so theirs is the one that keeps its ends.
+Result<RealRange> Placement::rangeToCover(ValueId value, ElemKind storage, bool keepsEnds) const {
+  const Node *reader = uses_.soleReader(value);
+  if (onlyClamps(reader))
+    value = reader->result();
+  RealRange range = QC_TRY(rangeOf_(value, keepsEnds ? ElemKind::Int16 : storage));
+  if (!reader || storage != ElemKind::Int8)
+    return range;
+  RealRange limits = rangeThatMatters(*reader);
+  return RealRange{std::clamp(range.min, limits.min, limits.max),
+                   std::clamp(range.max, limits.min, limits.max)};
+}
+
+/// What is only clamped takes the parameters of the result, which then needs no second rounding.
+void Placement::addGroup(ValueId value, Grid grid) {
+  const Node *reader = uses_.soleReader(value);
+  if (onlyClamps(reader) && this->grid(reader->result())) {
+    groupOfValue_[indexOf(value)] = groupOf(reader->result());
+    return;
+  }
+  groupOfValue_[indexOf(value)] = groups_.size();
+  groups_.push_back({grid, widthOf(grid.range), groups_.size()});
 }
 
 /// Lets a reader that did not ask for codes read them, if they are fine enough for all that follows
@@ -85,45 +201,39 @@ Placement::Need Placement::offerCodes(ValueId value, const Node &reader) {
   Need need = needs_[indexOf(reader.result())];
   if (movesCodes(reader)) {
     if (hasCodes)
-      merge(std::array{groupOf(value), groupOf(reader.result())});
-    if (!hasCodes || !codesServe(value, reader))
+      merge(std::array{groupOf(value), groupOf(reader.result())}, sharingTolerance);
+    if (!codeReaders_.contains(&reader) && !(hasCodes && codesServe(value, reader)))
       return Need::Exact;
     codeReads_.emplace(&reader, value);
     return need;
   }
-  if (std::ranges::count(forgivingOps, reader.op->name) == 0 ||
-      demands_->floatNodes.contains(&reader))
+  if (!forgivesRounding(reader) || demands_->floatNodes.contains(&reader))
     return Need::Exact;
   if (hasCodes && !graph_->constant(value) && need <= needOf(grid(value)->storage))
     codeReads_.emplace(&reader, value);
   return need;
 }
 
-/// Rounding commutes with moving, so a value that is only moved into codes can be codes itself.
-void Placement::placeForMovers(ValueId value, std::span<const Node *const> readers) {
-  std::vector<size_t> groups;
-  for (const Node *reader : readers) {
-    if (cacheCasts_.contains(reader))
-      continue;
-    if (!movesCodes(*reader))
-      return;
-    groups.push_back(groupOf(reader->result()));
-  }
-  if (!groups.empty() && merge(groups))
-    groupOfValue_[indexOf(value)] = groups.front();
-}
-
 std::optional<ElemKind> Placement::demandAt(const Node &node, size_t position) const {
-  auto found = demands_->codeReaders.find(&node);
+  if (codeReaders_.contains(&node)) {
+    if (movesCodes(node) || !isRoundedOperand(*graph_, node, position) ||
+        isInsideChain(node.operands[position]))
+      return {};
+    return storageFor(needs_[indexOf(node.result())]);
+  }
+  auto found = demands_->integerProducts.find(&node);
   bool isWeights =
       position == 1 && node.op->rule == QuantRule::Multiplies && graph_->constant(node.operands[1]);
-  if (found == demands_->codeReaders.end() || position >= factorCount(node) || isWeights)
+  if (found == demands_->integerProducts.end() || position >= factorCount(node) || isWeights)
     return {};
   return found->second;
 }
 
 std::optional<ElemKind> Placement::demandFor(const Node &node, ValueId value) const {
-  for (size_t position = 0; position < factorCount(node); ++position)
+  if (movesCodes(node))
+    return {};
+  for (size_t position = 0; position < std::min(node.operands.size(), mostRoundedOperands);
+       ++position)
     if (node.operands[position] == value && demandAt(node, position))
       return demandAt(node, position);
   return {};
@@ -157,7 +267,7 @@ size_t Placement::groupOf(ValueId value) const {
 }
 
 /// Merges all of the groups, or none if that would leave one too coarse.
-bool Placement::merge(std::span<const size_t> groups) {
+bool Placement::merge(std::span<const size_t> groups, double tolerance) {
   Group merged = groups_[groups.front()];
   RealRange &range = merged.grid.range;
   for (size_t index : groups) {
@@ -167,7 +277,7 @@ bool Placement::merge(std::span<const size_t> groups) {
     range = {std::min(range.min, group.grid.range.min), std::max(range.max, group.grid.range.max)};
     merged.finest = std::min(merged.finest, group.finest);
   }
-  if (widthOf(range) > sharingTolerance * merged.finest)
+  if (widthOf(range) > tolerance * merged.finest)
     return false;
   for (size_t index : groups)
     groups_[index] = merged;
@@ -186,10 +296,17 @@ std::optional<Grid> Placement::narrowGrid(ValueId value) const {
   return Grid{narrowRanges_.at(value), ElemKind::Int8};
 }
 
+bool Placement::isRoundedForAll(ValueId value) const {
+  const Node *producer = graph_->producer(value);
+  return grid(value) && producer &&
+         (codeGivers_.contains(producer) ||
+          (demands_->caches.contains(value) && movesCodes(*producer)));
+}
+
 std::optional<Grid> Placement::gridRead(const Node &node, size_t position) const {
   ValueId value = node.operands[position];
   if (std::optional<ElemKind> kind = demandAt(node, position))
-    return kind == grid(value)->storage ? grid(value) : narrowGrid(value);
+    return kind == ElemKind::Int8 && narrowGrid(value) ? narrowGrid(value) : grid(value);
   if (!codeReads_.contains({&node, value}))
     return {};
   return grid(movesCodes(node) ? node.result() : value);

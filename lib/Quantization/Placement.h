@@ -1,9 +1,7 @@
 // Decides which activations exist as codes, of what kind and range, and who reads those codes.
 #pragma once
 
-#include "KeepFloat.h"
-
-#include "qc/Quantization/Parameters.h"
+#include "Demands.h"
 
 namespace qc {
 
@@ -11,16 +9,6 @@ namespace qc {
 struct Grid {
   RealRange range;
   ElemKind storage;
-};
-
-/// Any node that is not named here reads codes where they exist anyway and can do no harm.
-struct Demands {
-  /// Nodes that must see unrounded values.
-  NodeSet floatNodes;
-  /// Nodes that must read codes of this kind. A product's weights and bias are not placed here.
-  std::unordered_map<const Node *, ElemKind> codeReaders;
-  /// The outputs that may be rounded.
-  std::set<ValueId> caches;
 };
 
 class Placement {
@@ -36,8 +24,8 @@ public:
   std::optional<Grid> narrowGrid(ValueId value) const;
   /// The codes that `node` reads at `position`, if it does not read floats.
   std::optional<Grid> gridRead(const Node &node, size_t position) const;
-  /// Whether the node only moves codes: any that it reads have its result's parameters.
-  bool movesCodes(const Node &node) const;
+  /// Whether even the readers of its floats get those that its codes stand for.
+  bool isRoundedForAll(ValueId value) const;
 
 private:
   /// The most rounding that may be let into a value on the way from the products before it.
@@ -52,18 +40,33 @@ private:
 
   static Need needOf(ElemKind storage);
 
-  Placement(const Graph &graph, const Demands &demands);
-  Status place(ValueId value, const Uses &uses, bool isExactOutput, const RangeOf &rangeOf);
-  void placeForMovers(ValueId value, std::span<const Node *const> readers);
+  Placement(const Graph &graph, const Demands &demands, RangeOf rangeOf);
+  Status place(ValueId value, bool isExactOutput);
+  Status placeForDemands(ValueId value, const std::set<ElemKind> &kinds);
+  void placeForMovers(ValueId value);
+  Status placeForProducer(ValueId value, std::span<const Node *const> readers);
+  Result<RealRange> rangeToCover(ValueId value, ElemKind storage, bool keepsEnds) const;
+  void addGroup(ValueId value, Grid grid);
   Need offerCodes(ValueId value, const Node &reader);
+  bool isInsideChain(ValueId value) const;
+  bool movesCodes(const Node &node) const;
+  bool mustMoveCodes(const Node &node) const {
+    return codeReaders_.contains(&node) && movesCodes(node);
+  }
+  ElemKind storageFor(Need need) const;
   std::optional<ElemKind> demandAt(const Node &node, size_t position) const;
   std::optional<ElemKind> demandFor(const Node &node, ValueId value) const;
   bool codesServe(ValueId value, const Node &mover) const;
   size_t groupOf(ValueId value) const;
-  bool merge(std::span<const size_t> groups);
+  bool merge(std::span<const size_t> groups, double tolerance);
 
   const Graph *graph_;
+  Uses uses_;
   const Demands *demands_;
+  RangeOf rangeOf_;
+  /// As in Demands, and with the seekers that found codes.
+  NodeSet codeReaders_;
+  NodeSet codeGivers_;
   /// These give a cache out as float16, and take it rounded or not.
   NodeSet cacheCasts_;
   mutable std::vector<Group> groups_;

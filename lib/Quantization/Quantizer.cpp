@@ -6,9 +6,11 @@
 #include "Outliers.h"
 #include "Products.h"
 #include "RowScaler.h"
+#include "TargetRules.h"
 #include "Weights.h"
 
 #include "qc/Graph/Rewriter.h"
+#include "qc/Quantization/IoTypes.h"
 #include "qc/Support/StandardFloats.h"
 #include "qc/Transforms/Transforms.h"
 
@@ -94,6 +96,7 @@ Result<Graph> checkedAndWidened(const Graph &graph, const QuantizeOptions &optio
     return invalidInput("the block size must be a multiple of 8 up to 256, not ",
                         options.blockSize);
   QC_TRY(linkStates(graph, options.states));
+  QC_TRY(checkIoTypes(graph, options));
   Graph widened = QC_TRY(widenHalves(graph));
   NodeSet kept = QC_TRY(matchNodes(widened, options.keepFloat));
   // A bag's table is packed for the Gather inside it.
@@ -104,14 +107,15 @@ Result<Graph> checkedAndWidened(const Graph &graph, const QuantizeOptions &optio
 } // namespace
 
 Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options) {
-  QC_TRY(checkedAndWidened(graph, options));
+  QC_TRY(checkedAndWidened(graph, QC_TRY(fitToTarget(options))));
   return {};
 }
 
 Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
-                                const QuantizeOptions &options) {
+                                const QuantizeOptions &given) {
   return guardMemory([&]() -> Result<QuantizedModel> {
     StandardFloats floats;
+    QuantizeOptions options = QC_TRY(fitToTarget(given));
     Graph widened = QC_TRY(checkedAndWidened(graph, options));
     const Profile none;
     const Profile &ranges = options.isDynamic ? none : profile;
@@ -122,7 +126,9 @@ Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
     TamedGraph tamed = QC_TRY(tameOutliers(balanced.graph, ranges, QC_TRY(keptIn(balanced.graph)),
                                            !options.states.empty()));
     PlainRecipe recipe(options, tamed, balanced.factors);
-    return writeQuantizedGraph(tamed.graph, recipe, options);
+    QuantizedModel model = QC_TRY(writeQuantizedGraph(tamed.graph, recipe, options));
+    model.graph = QC_TRY(applyIoTypes(std::move(model.graph), ranges, options));
+    return model;
   });
 }
 

@@ -46,15 +46,15 @@ private:
 
 } // namespace
 
-Status inlineBranch(Rewriter &rewriter, const Node &node, const NodeSpec &spec) {
+Result<ValueIds> inlineBody(Rewriter &rewriter, const Graph &body,
+                            std::span<const ValueId> operands) {
   Graph &target = rewriter.target();
-  const Graph &body = *spec.bodies[target.constant(spec.operands[0])->values<bool>()[0] ? 0 : 1];
   std::vector<ValueId> counterparts(body.values().size());
   for (size_t i = 0; i < body.values().size(); ++i)
     if (const Value &value = body.values()[i]; value.constant)
       counterparts[i] = target.addConstant(freshName(rewriter, value.name), *value.constant);
   for (size_t i = 0; i < body.inputs().size(); ++i)
-    counterparts[indexOf(body.inputs()[i])] = spec.operands[i + 1];
+    counterparts[indexOf(body.inputs()[i])] = operands[i];
   for (const Node &inner : body.nodes()) {
     NodeSpec copy = body.specOf(inner);
     for (ValueId &operand : copy.operands)
@@ -65,8 +65,18 @@ Status inlineBranch(Rewriter &rewriter, const Node &node, const NodeSpec &spec) 
     for (size_t i = 0; i < inner.results.size(); ++i)
       counterparts[indexOf(inner.results[i])] = added->results[i];
   }
+  ValueIds results;
+  for (const Output &output : body.outputs())
+    results.push_back(counterparts[indexOf(output.value)]);
+  return results;
+}
+
+Status inlineBranch(Rewriter &rewriter, const Node &node, const NodeSpec &spec) {
+  bool holds = rewriter.target().constant(spec.operands[0])->values<bool>()[0];
+  ValueIds results = QC_TRY(
+      inlineBody(rewriter, *spec.bodies[holds ? 0 : 1], std::span(spec.operands).subspan(1)));
   for (size_t i = 0; i < node.results.size(); ++i)
-    rewriter.replace(node.results[i], counterparts[indexOf(body.outputs()[i].value)]);
+    rewriter.replace(node.results[i], results[i]);
   return {};
 }
 

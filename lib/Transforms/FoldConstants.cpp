@@ -55,7 +55,7 @@ public:
   Status operator()(Rewriter &rewriter, const Node &node) const {
     const Graph &source = rewriter.source();
     NodeSpec spec = rewriter.mappedSpec(node);
-    if (!node.bodies.empty())
+    if (node.is("If") || node.is("Loop"))
       return foldBodies(rewriter, node, std::move(spec));
     if ((node.is("Identity") || node.is("Cast")) &&
         source.type(node.operands[0]) == source.type(node.result())) {

@@ -55,7 +55,7 @@ public:
       return {};
     NodeSpec spec = rewriter.mappedSpec(node);
     QC_TRY(transformBodies(spec, foldQuantization));
-    if (node.op->rule == QuantRule::Never)
+    if (node.op->rule == QuantRule::Never || node.is("Lookup"))
       return rewriter.copy(node, std::move(spec));
     for (ValueId &operand : spec.operands)
       if (const Node *producer = rewriter.target().producer(operand))
@@ -94,6 +94,27 @@ private:
 };
 
 } // namespace
+
+Result<Graph> foldRescales(const Graph &graph) {
+  Uses uses(graph);
+  return Rewriter::run(graph, [&](Rewriter &rewriter, const Node &node) -> Status {
+    NodeSpec spec = rewriter.mappedSpec(node);
+    QC_TRY(transformBodies(spec, foldRescales));
+    if (!node.is("Rescale") && !node.is("Dequantize"))
+      return rewriter.copy(node, std::move(spec));
+    const Graph &target = rewriter.target();
+    const Node *before = target.producer(spec.operands[0]);
+    if (before && uses.soleReader(node.operands[0]) &&
+        (before->is("Rescale") || (before->is("Quantize") && node.is("Rescale")))) {
+      spec.op = node.is("Rescale") ? before->op->name : spec.op;
+      spec.operands = before->operands;
+    }
+    if (target.type(spec.operands[0]) != graph.type(node.result()))
+      return rewriter.copy(node, std::move(spec));
+    rewriter.replace(node.result(), spec.operands[0]);
+    return {};
+  });
+}
 
 Result<Graph> foldQuantization(const Graph &graph) {
   return guardMemory([&] { return Rewriter::run(graph, QuantizationFolder(graph)); });

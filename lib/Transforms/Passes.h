@@ -12,6 +12,10 @@ Result<Graph> foldConstants(const Graph &graph, bool &changed);
 /// Applies the rules of Rules.h. A quantized model keeps its spelling of layers, and so its bits.
 Result<Graph> applyRules(const Graph &graph, bool joinsLayers, bool &changed);
 
+/// Adds a FullyConnected or a Conv with constant weights as MatMuls, and returns the last node,
+/// which is still to be added. The bias is added in float32.
+Result<NodeSpec> lowerProduct(Graph &target, const NodeSpec &product, const Shape &resultShape);
+
 /// Puts the body that an If's constant condition picks in its place.
 Status inlineBranch(Rewriter &rewriter, const Node &node, const NodeSpec &spec);
 /// Moves the constants that an If or a Loop hands to its bodies into them.

@@ -91,12 +91,31 @@ void fusedRows(Trial &t, Random &random) {
   }
 }
 
+void lookUp(Trial &t, Random &random) {
+  Builder function;
+  function.output("y", function.op("Neg", {function.input("x", Shape())}));
+  Bodies bodies = {std::make_shared<const Graph>(must(function.finish()))};
+  Quantization grid = Quantization::perTensor(ElemKind::Int8, 0.5F, 3);
+  for (ElemKind kind : {ElemKind::Int8, ElemKind::UInt8}) {
+    Tensor codes = random.integers(Type(Quantization::perTensor(kind, 1, 0), {3, 45}));
+    Tensor table = random.integers(Type(grid, {256}));
+    Array positions = codes;
+    for (std::optional<Quantization> result : {std::optional(grid), {}})
+      t.expect(t.node({"Lookup", {t.given(codes), t.constant(table)}, {}, {}, {}, result, bodies}),
+               {{3, 45}, [&](const Extents &i) {
+                  auto entry = static_cast<int64_t>(positions(i)) - lowestOf(kind);
+                  return (table.values<int8_t>()[entry] - 3) * 0.5;
+                }});
+  }
+}
+
 } // namespace
 
 OpCases transformerCases() {
   return {normalization("LayerNormalization", true),
           normalization("RMSNormalization", false),
           {"Attention", attention},
+          {"Lookup", lookUp},
           {"GatherFusedRows", fusedRows}};
 }
 

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include <charconv>
+#include <cmath>
 #include <csignal>
 
 namespace qc::tools {
@@ -143,7 +144,7 @@ public:
   }
 
   void modelOptions();
-  CLI::Option *sampleOptions();
+  CLI::Option *sampleOptions(bool imagesNeedData = true);
   void backendOption();
   void cpuOption(std::string &target);
   void threadsOption(const std::string &help);
@@ -195,7 +196,7 @@ void Parser::modelOptions() {
              }));
 }
 
-CLI::Option *Parser::sampleOptions() {
+CLI::Option *Parser::sampleOptions(bool imagesNeedData) {
   section("Samples");
   CLI::Option *data = option(
       "--data", "PATH", "A .npy, .npz, JPEG or PNG file, or a folder of them", into(request_.data));
@@ -225,7 +226,8 @@ CLI::Option *Parser::sampleOptions() {
              {{"stretch", Fit::Stretch}, {"crop", Fit::Crop}, {"letterbox", Fit::Letterbox}}),
   };
   for (CLI::Option *imageOption : imageOptions_)
-    imageOption->needs(data);
+    if (imagesNeedData)
+      imageOption->needs(data);
   return data;
 }
 
@@ -279,6 +281,41 @@ void Parser::refuse(const std::string &reason) const {
   std::ranges::replace(line, '\n', ' ');
   std::cerr << request_.tool << ": error: " << line << " (see --help)\n";
   std::exit(wrongUsage);
+}
+
+void addTargetOptions(Parser &parser, QuantizeRequest &request) {
+  QuantizeOptions &options = request.quantize;
+  parser.section("Target");
+  parser.backendOption();
+  parser.cpuOption(options.cpu);
+  parser.choice("--export-for", "Shape the file for another runtime's integer kernels",
+                options.exportFor,
+                {{"onnxruntime", ExportTarget::OnnxRuntime},
+                 {"openvino", ExportTarget::OpenVino},
+                 {"tensorrt", ExportTarget::TensorRt}});
+  parser.repeatable("--io-type", "NAME=uint8|int8|pixels",
+                    "Let an input or an output hold codes, or an input an image's bytes",
+                    named([&options](const std::string &name, const std::string &value) {
+                      const std::map<std::string, IoType> types = {{"uint8", IoType::UInt8},
+                                                                   {"int8", IoType::Int8},
+                                                                   {"pixels", IoType::Pixels}};
+                      return types.contains(value) &&
+                             options.ioTypes.emplace(name, types.at(value)).first->second ==
+                                 types.at(value);
+                    }));
+}
+
+void finishPixelOptions(const Parser &parser, QuantizeRequest &request) {
+  const std::optional<ImageOptions> &images = request.samples.images;
+  bool takesPixels = std::ranges::any_of(
+      request.quantize.ioTypes, [](const auto &entry) { return entry.second == IoType::Pixels; });
+  if (takesPixels && !images)
+    parser.refuse("--io-type NAME=pixels requires --preprocess, or --mean and --std");
+  if (images && !takesPixels && request.data.empty())
+    parser.refuse("a normalization requires --data or --io-type NAME=pixels");
+  if (takesPixels)
+    request.quantize.pixels = {images->normalization, images->bgr};
+  request.samples.imagesAreOptional = takesPixels;
 }
 
 } // namespace
@@ -356,41 +393,61 @@ QuantizeRequest parseQuantizeRequest(Arguments arguments) {
 
   QuantizeOptions &options = request.quantize;
   parser.section("Quantization");
-  parser.choice("--schema", "How activations' codes cover a range (default: asymmetric)",
-                options.schema,
-                {{"asymmetric", Schema::Asymmetric},
-                 {"symmetric", Schema::Symmetric},
-                 {"symmetric-unsigned", Schema::SymmetricUnsigned},
-                 {"power-of-two", Schema::PowerOfTwo}});
+  CLI::Option *schema = parser.choice(
+      "--schema", "How activations' codes cover a range (default: asymmetric)", options.schema,
+      {{"asymmetric", Schema::Asymmetric},
+       {"symmetric", Schema::Symmetric},
+       {"symmetric-unsigned", Schema::SymmetricUnsigned},
+       {"power-of-two", Schema::PowerOfTwo}});
+  parser.choice("--precision", "Of activations (default: int8)", options.activationBits,
+                {{"int8", 8}, {"int16", 16}});
+  parser.choice("--weight-precision", "int4 is for matrix products and tables (default: int8)",
+                options.weightBits, {{"int4", 4}, {"int8", 8}, {"int16", 16}});
+  parser.choice("--bias-precision", "int32 (default), or that of activations", options.biasBits,
+                {{"int8", 8}, {"int16", 16}, {"int32", 32}});
   parser.choice("--granularity", "Which weights share a scale (default: channel)",
                 options.granularity,
-                {{"tensor", Granularity::Tensor}, {"channel", Granularity::Channel}});
+                {{"tensor", Granularity::Tensor},
+                 {"group", Granularity::Group},
+                 {"channel", Granularity::Channel}});
   parser.choice("--calibration", "How much of a range is kept (default: auto)", options.calibration,
                 {{"auto", Calibration::Auto},
                  {"minmax", Calibration::MinMax},
+                 {"kl", Calibration::Kl},
                  {"percentile", Calibration::Percentile},
                  {"mse", Calibration::Mse}});
   parser
       .repeatable("--keep-float", "NAME_GLOB|op:KIND,...", "Leave these nodes in float",
                   into(options.keepFloat))
       ->delimiter(',');
-
+  parser.flag("--require-all", "Quantize every other node too, or fail", options.requireAll);
+  parser.option("--min-sqnr", "DB", "Give products more bits until each output has this fidelity",
+                [&options](const std::string &text) {
+                  return readNumber(text, options.minSqnr) && std::isfinite(options.minSqnr);
+                });
   parser.flag("--dynamic", "Scale each input row at run time; needs no samples", options.isDynamic)
       ->excludes(profile);
-  parser.choice("--weight-precision", "Of matrix products and embedding tables (default: int8)",
-                options.weightBits, {{"int4", 4}, {"int8", 8}});
   parser.option("--block-size", "N", "How many int4 weights share a scale (default: 32)",
                 [&options](const std::string &text) {
                   return readNumber(text, options.blockSize) && options.blockSize > 0;
                 });
 
-  parser.sampleOptions();
+  addTargetOptions(parser, request);
+
+  parser.sampleOptions(/*imagesNeedData=*/false);
   parser.modelOptions();
   parser.section("Running");
-  parser.backendOption();
   parser.threadsOption();
   parser.parse(arguments);
   options.states = request.run.states;
+  options.backend = request.run.backend;
+  // The samples run where the float model does best.
+  if (options.backend != "interpreter")
+    request.run.backend = "cpu";
+  if (options.exportFor == ExportTarget::TensorRt && schema->count() > 0 &&
+      options.schema == Schema::Asymmetric)
+    parser.refuse("--export-for tensorrt excludes --schema asymmetric");
+  finishPixelOptions(parser, request);
   if (request.data.empty() && request.profile.empty() && !options.isDynamic)
     parser.refuse("--data, --profile or --dynamic is required");
   return request;

@@ -21,6 +21,8 @@ struct SampleOptions {
   std::vector<StatePair> states;
   /// Gives and decodes only this stretch of the samples, which may be empty. Streams stay whole.
   Shard shard;
+  /// Lets `images` pass where all samples are arrays, which it does not apply to.
+  bool imagesAreOptional = false;
 };
 
 class SampleFiles : public SampleSource {

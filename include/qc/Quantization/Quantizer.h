@@ -2,6 +2,7 @@
 // (docs/quantization.md).
 #pragma once
 
+#include "qc/Data/Pixels.h"
 #include "qc/Graph/States.h"
 #include "qc/Quantization/Calibration.h"
 
@@ -13,13 +14,21 @@ enum class Granularity { Tensor, Group, Channel };
 /// A runtime whose integer kernels the file is shaped for.
 enum class ExportTarget { Qc, OnnxRuntime, OpenVino, TensorRt };
 
+/// What an input or an output holds in the place of floats.
+enum class IoType {
+  UInt8,
+  Int8,
+  /// Of an image input: bytes with the channels last, which the model normalizes by itself.
+  Pixels,
+};
+
 struct QuantizeOptions {
   Schema schema = Schema::Asymmetric;
   Granularity granularity = Granularity::Channel;
   Calibration calibration = Calibration::Auto;
   /// Nodes to leave in float: "op:KIND", or a glob over the names of nodes and of their results.
   std::vector<std::string> keepFloat;
-  /// Makes it an error if any other node stays in float.
+  /// Quantizes every other node too, and makes it an error if one cannot be.
   bool requireAll = false;
   /// digestOfModelFile() of the file that the graph came from, to be compared with the profile's.
   std::string modelDigest;
@@ -41,10 +50,14 @@ struct QuantizeOptions {
   std::string backend = "cpu";
   std::string cpu = "haswell";
   ExportTarget exportFor = ExportTarget::Qc;
+  /// By the name of an input or an output.
+  std::map<std::string, IoType> ioTypes;
+  /// How the float model's images are made, for IoType::Pixels.
+  std::optional<PixelFormat> pixels;
 };
 
 struct QuantizeSummary {
-  struct FloatProduct {
+  struct FloatNode {
     std::string node; ///< As Graph::describe gives it.
     std::string reason;
   };
@@ -54,7 +67,7 @@ struct QuantizeSummary {
   /// Of the products with a 16-bit operand.
   double int16MultiplyAdds = 0;
   double floatMultiplyAdds = 0;
-  std::vector<FloatProduct> leftInFloat;
+  std::vector<FloatNode> leftInFloat;
 
   /// From 0 to 1. All are 0 for a graph with no products.
   double int8Share() const { return shareOf(int8MultiplyAdds); }
@@ -77,7 +90,8 @@ struct QuantizedModel {
 /// nothing.
 Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options);
 
-/// `graph` has been through prepare(), as a loaded model has. Inputs and outputs keep their types.
+/// `graph` has been through prepare(), as a loaded model has. Inputs and outputs keep their types,
+/// unless QuantizeOptions::ioTypes names them.
 Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
                                 const QuantizeOptions &options = {});
 

@@ -7,6 +7,7 @@ namespace qc {
 OpDefs derivedOps();
 OpDefs gridSampleOps();
 OpDefs indexingOps();
+OpDefs lookupOps();
 OpDefs rankingOps();
 OpDefs selectionOps();
 OpDefs embeddingOps();
@@ -18,7 +19,7 @@ std::span<const OpDef> allOps() {
     for (auto family :
          {controlOps, derivedOps, gridSampleOps, indexingOps, rankingOps, selectionOps,
           convolutionOps, elementwiseOps, matrixOps, movementOps, normalizationOps, poolOps,
-          reductionOps, resizeOps, embeddingOps, transformerOps})
+          reductionOps, resizeOps, embeddingOps, lookupOps, transformerOps})
       ops = joined(std::move(ops), family());
     std::ranges::sort(ops, {}, &OpDef::name);
     return ops;

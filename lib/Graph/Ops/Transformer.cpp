@@ -82,18 +82,25 @@ ValueId scoresOf(Builder &b, const ValueIds &operands, const Attributes &attribu
   return attributes.integer("is_causal") != 0 && b.status() ? hideFuture(b, scores) : scores;
 }
 
+/// With no scale given, they use all 8 bits, or 15: 16-bit products are quickest with no offset.
+Quantization gridOfWeights(ElemKind storage, float scale) {
+  if (scale != 0)
+    return Quantization::perTensor(storage, scale, 0);
+  if (sizeOf(storage) == 1)
+    return Quantization::perTensor(storage, 1.0F / 255, static_cast<int32_t>(lowestOf(storage)));
+  return Quantization::perTensor(ElemKind::Int16, 1.0F / 32767, 0);
+}
+
 /// The weights are rounded before they are normalized, so each row's largest has the top code and
 /// the rounded weights still sum to one.
-ValueId attendInIntegers(Builder &b, ValueId scores, ValueId values, bool zeroesMaskedRows) {
+ValueId attendInIntegers(Builder &b, ValueId scores, ValueId values, const Attributes &attributes) {
+  bool zeroesMaskedRows = attributes.integer("zeroes_masked_rows") != 0;
   Attributes eachRow = {{"axes", Ints{b.type(scores).rank() - 1}}};
   ValueId largest = b.op("ReduceMax", {scores}, eachRow);
   if (zeroesMaskedRows)
     largest = b.op("Max", {largest, b.scalar(std::numeric_limits<float>::lowest())});
   ValueId shifted = b.sub(scores, largest);
-  // 16-bit products are quickest with no offset.
-  Quantization grid = sizeOf(b.type(values).kind()) == 1
-                          ? Quantization::perTensor(ElemKind::Int8, 1.0F / 255, -128)
-                          : Quantization::perTensor(ElemKind::Int16, 1.0F / 32767, 0);
+  Quantization grid = gridOfWeights(b.type(values).kind(), attributes.real("weight_scale"));
   ValueId weights = b.quantized(grid).op("Exp", {shifted});
   ValueId total = b.op("ReduceSum", {weights}, eachRow);
   // Only a row with no weight at all sums to less than one.
@@ -108,11 +115,10 @@ ValueId attend(Builder &b, const ValueIds &operands, const Attributes &attribute
     if (Status checked = checkMinimumRank(b.type(factor), 2); !checked)
       return b.fail(checked.error());
   ValueId scores = scoresOf(b, operands, attributes);
-  bool zeroesMaskedRows = attributes.integer("zeroes_masked_rows") != 0;
   if (std::ranges::all_of(factors, [&](ValueId id) { return b.type(id).isQuantized(); }))
-    return attendInIntegers(b, scores, operands[2], zeroesMaskedRows);
+    return attendInIntegers(b, scores, operands[2], attributes);
   ValueId weights = b.softmax(scores, b.type(scores).rank() - 1);
-  if (zeroesMaskedRows)
+  if (attributes.integer("zeroes_masked_rows") != 0)
     weights = b.op("Where", {b.op("Equal", {weights, weights}), weights, b.scalar(0)});
   return b.matMul(weights, operands[2]);
 }
@@ -131,7 +137,12 @@ OpDefs transformerOps() {
       layer("Attention",
             "Softmax(q times the transpose of k * scale + mask) times v; in integers if q, k and v "
             "are quantized",
-            3, 4, {required("scale", 1.0F), {"is_causal", 0}, {"zeroes_masked_rows", 0}}, attend),
+            3, 4,
+            {required("scale", 1.0F),
+             {"is_causal", 0},
+             {"zeroes_masked_rows", 0},
+             {"weight_scale", 0.0F}},
+            attend),
   };
 }
 

@@ -19,7 +19,9 @@ public:
     NodeSpec spec = rewriter.mappedSpec(node);
     stem_ = spec.resultNames.front();
     QC_TRY(transformBodies(spec, spellOut));
-    if (node.is("Swish"))
+    if (node.is("Lookup"))
+      QC_TRY(lookup(rewriter, spec));
+    else if (node.is("Swish"))
       QC_TRY(swish(spec));
     else if (node.is("FullyConnected") && target_->type(spec.operands[0]).rank() != 2)
       QC_TRY(fullyConnected(spec));
@@ -30,6 +32,14 @@ private:
   Result<ValueId> add(NodeSpec spec) {
     spec.resultNames = {names_.fresh(concat(stem_, "_", spec.op))};
     return target_->addNode(std::move(spec));
+  }
+
+  /// A table is the function that it holds.
+  static Status lookup(Rewriter &rewriter, NodeSpec &spec) {
+    spec.operands = QC_TRY(inlineBody(rewriter, *spec.bodies[0], spec.operands));
+    spec.op = spec.quantization ? "Quantize" : "Identity";
+    spec.bodies.clear();
+    return {};
   }
 
   /// ONNX has the op from opset 24 on, which few runtimes read.
