@@ -7,22 +7,32 @@ namespace {
 
 using enum ElemKind;
 
-enum class Model { SafeWeights, UnsafeWeights, Float, FloatThenQuantized };
+enum class Model {
+  SafeWeights,
+  SmallWeights,
+  UnsafeWeights,
+  Winograd,
+  SixteenBits,
+  Float,
+  FloatThenQuantized
+};
 
 Graph convolution(Model model) {
   Random random(1);
   Builder b;
-  Extents weights = {32, 16, 3, 3};
-  Shape input = {1, 16, 10, 10};
-  Quantization grid = Quantization::perTensor(Int8, 0.03F, -3);
+  Extents weights = {32, 32, 3, 3};
+  Shape input = {1, 32, 26, 26};
+  Quantization grid =
+      Quantization::perTensor(model == Model::SixteenBits ? Int16 : Int8, 0.03F, -3);
   if (model == Model::Float || model == Model::FloatThenQuantized) {
     ValueId y = b.sigmoid(b.conv(b.input("x", input), b.constant(random.floats(weights))));
     b.output("y", model == Model::Float ? y : b.quantize(y, grid));
   } else {
-    int reach = model == Model::SafeWeights ? 64 : 127;
+    int reach = model == Model::SafeWeights ? 64 : model == Model::SmallWeights ? 16 : 127;
     Type codes(Quantization::perTensor(Int8, 0.01F, 0), shapeOf(weights));
     ValueId w = b.constant(random.integers(codes, -reach, reach));
-    b.output("y", b.sigmoid(b.conv(b.input("x", Type(grid, input)), w)));
+    b.output("y", b.sigmoid(b.conv(b.input("x", Type(grid, input)), w, {},
+                                   {.strides = Ints(2, model == Model::Winograd ? 1 : 2)})));
   }
   return must(b.finish());
 }
@@ -42,6 +52,12 @@ TEST(Instructions, SuitTheProcessorAndTheWeights) {
            {UnsafeWeights, "alderlake", {"vpdpbusd"}, {"vpmaddubsw", "zmm"}},
            {UnsafeWeights, "cascadelake", {"vpdpbusd", "zmm"}, {"vpmaddubsw"}},
            {SafeWeights, "skylake-avx512", {"vpmaddubsw", "zmm"}, {"vpdpbusd"}},
+           {SmallWeights, "haswell", {"vpmaddubsw", "vpaddw"}, {}},
+           {SmallWeights, "alderlake", {"vpdpbusd"}, {"vpaddw"}},
+           {Winograd, "haswell", {"vpmaddwd", "vpsubw"}, {"vpmaddubsw"}},
+           {Winograd, "cascadelake", {"vpdpwssd", "zmm"}, {"vpmaddwd"}},
+           {SixteenBits, "haswell", {"vpmaddwd", "vpmovsxbw"}, {"cvtsi2s"}},
+           {SixteenBits, "alderlake", {"vpdpwssd"}, {"vpmaddwd"}},
            {Float, "haswell", {"vfmadd"}, {"zmm"}},
            {Float, "skylake-avx512", {"vfmadd", "zmm"}, {}},
            {Float, "nehalem", {"mulps"}, {"vfmadd", "fmaf"}},

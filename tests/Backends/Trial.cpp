@@ -113,8 +113,21 @@ void Trial::expectBytes(ValueId value, Tensor expected) {
   });
 }
 
+const Graph &Trial::finished() {
+  if (!graph_)
+    graph_ = must(finish());
+  return *graph_;
+}
+
+std::string Trial::algorithms(const RunOptions &setup) {
+  std::string lines;
+  for (const KernelTime &kernel : must(must(Runner::create(finished(), setup)).runTimed(inputs_)))
+    lines += kernel.algorithm + "\n";
+  return lines;
+}
+
 void Trial::check(const Setups &setups) {
-  Graph graph = must(finish());
+  const Graph &graph = finished();
   std::vector<Tensor> first;
   for (const RunOptions &setup : setups) {
     std::vector<Tensor> outputs = run(graph, inputs_, setup);

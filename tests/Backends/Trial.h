@@ -33,10 +33,15 @@ public:
   /// A graph with quantized values must also give the same bytes on every setup.
   void check(const Setups &setups = everySetup());
 
+  /// What a setup's kernels say that they do, with a line for each.
+  std::string algorithms(const RunOptions &setup);
+
 private:
   using Check = std::function<testing::AssertionResult(const Tensor &)>;
+  const Graph &finished();
   void addOutput(ValueId value, Check check);
 
+  std::optional<Graph> graph_;
   std::vector<Tensor> inputs_;
   std::vector<Check> checks_;
 };

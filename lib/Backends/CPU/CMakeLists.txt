@@ -1,8 +1,9 @@
 qc_library(CPU
   SOURCES Compile.cpp Depthwise.cpp ExprEmitter.cpp Instructions.cpp Jit.cpp LoopNest.cpp
-          MachineCode.cpp MatrixEmitter.cpp MatrixTiling.cpp Operations.cpp PackedProduct.cpp
-          PackedWeights.cpp Reductions.cpp Schedule.cpp StepEmitter.cpp StreamedProduct.cpp Target.cpp
-          ProductCosts.cpp WeightMatrix.cpp
+          MachineCode.cpp MatrixEmitter.cpp MatrixTiling.cpp Microkernel.cpp Operations.cpp
+          PackedProduct.cpp PackedWeights.cpp ProductCosts.cpp ProductEpilogue.cpp ProductPlan.cpp
+          Reductions.cpp SafeRuns.cpp Schedule.cpp StepEmitter.cpp StreamedProduct.cpp Target.cpp
+          WeightMatrix.cpp Winograd.cpp WinogradPlan.cpp WinogradWeights.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Runtime qc::LLVM)
 

@@ -2,6 +2,7 @@
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <bit>
@@ -56,34 +57,46 @@ Value *emitRow(llvm::IRBuilderBase &builder, const Row &row, std::span<Value *co
   return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts);
 }
 
-/// Multiplies `narrowBits` values and adds each `group` of neighbours, in lanes `group` times
-/// wider.
-Value *sumOfProducts(llvm::IRBuilderBase &builder, Value *a, Value *b, int narrowBits, int group) {
+/// Multiplies `narrowBits` values and adds each pair of neighbours, in lanes twice as wide.
+Value *sumOfProducts(llvm::IRBuilderBase &builder, Value *a, Value *b, int narrowBits) {
   int count = lanesOf(a) * 32 / narrowBits;
   auto widen = [&](Value *packed, bool isSigned) {
     auto *narrow = llvm::FixedVectorType::get(builder.getIntNTy(narrowBits), count);
     return builder.CreateIntCast(builder.CreateBitCast(packed, narrow),
-                                 narrow->getWithNewBitWidth(narrowBits * group), isSigned);
+                                 narrow->getWithNewBitWidth(2 * narrowBits), isSigned);
   };
   Value *products = builder.CreateMul(widen(a, narrowBits != 8), widen(b, true));
-  Value *sum = nullptr;
-  for (int member = 0; member < group; ++member) {
-    Value *part =
-        builder.CreateShuffleVector(products, llvm::createStrideMask(member, group, count / group));
-    sum = sum ? builder.CreateAdd(sum, part) : part;
+  auto members = [&](int first) {
+    return builder.CreateShuffleVector(products, llvm::createStrideMask(first, 2, count / 2));
+  };
+  return builder.CreateBitCast(builder.CreateAdd(members(0), members(1)), a->getType());
+}
+
+Value *dotBytesAsWords(llvm::IRBuilderBase &builder, const Target &target,
+                       std::span<Value *const> operands) {
+  Value *sum = operands[0];
+  auto *words = llvm::FixedVectorType::get(builder.getInt16Ty(), 2 * lanesOf(sum));
+  for (int shift : {8, 0}) {
+    auto raised = [&](Value *bytes) {
+      return builder.CreateShl(builder.CreateBitCast(bytes, words), shift);
+    };
+    std::array terms = {
+        sum, builder.CreateBitCast(builder.CreateLShr(raised(operands[1]), 8), sum->getType()),
+        builder.CreateBitCast(builder.CreateAShr(raised(operands[2]), 8), sum->getType())};
+    sum = emitPrimitive(builder, target, DotWords, terms);
   }
-  return builder.CreateBitCast(sum, a->getType());
+  return sum;
 }
 
 Value *expand(llvm::IRBuilderBase &builder, const Target &target, Primitive primitive,
               std::span<Value *const> operands) {
   switch (primitive) {
   case MultiplyBytePairs:
-    return sumOfProducts(builder, operands[0], operands[1], 8, 2);
+    return sumOfProducts(builder, operands[0], operands[1], 8);
   case MultiplyWordPairs:
-    return sumOfProducts(builder, operands[0], operands[1], 16, 2);
+    return sumOfProducts(builder, operands[0], operands[1], 16);
   case DotBytes:
-    return builder.CreateAdd(operands[0], sumOfProducts(builder, operands[1], operands[2], 8, 4));
+    return dotBytesAsWords(builder, target, operands);
   case DotWords:
     return builder.CreateAdd(
         operands[0], emitPrimitive(builder, target, MultiplyWordPairs, operands.subspan(1)));
@@ -113,10 +126,35 @@ Value *emitPrimitive(llvm::IRBuilderBase &builder, const Target &target, Primiti
   if (primitive == RoundToInt && target.vectorBits() == 512 && lanesOf(operands[0]) % 16 == 0)
     return expand(builder, target, primitive, operands);
   for (const Row &row : table)
-    if (row.primitive == primitive && target.has(row.feature) &&
+    if (row.primitive == primitive && target.canUse(row.feature) &&
         lanesOf(operands[0]) * 32 % row.bits == 0)
       return emitRow(builder, row, operands);
   return expand(builder, target, primitive, operands);
+}
+
+std::vector<Value *> emitFence(llvm::IRBuilderBase &builder, const Target &target,
+                               std::span<Value *const> vectors) {
+  // An emulation's vectors may not fit a register.
+  if (target.isEmulated())
+    return {vectors.begin(), vectors.end()};
+  std::vector<llvm::Type *> types;
+  std::string outputs;
+  std::string inputs;
+  for (Value *vector : vectors) {
+    outputs += types.empty() ? "=v" : ",=v";
+    inputs += concat(",", types.size());
+    types.push_back(vector->getType());
+  }
+  llvm::Type *result =
+      types.size() == 1 ? types[0] : llvm::StructType::get(builder.getContext(), types);
+  Value *call =
+      builder.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), "",
+                                              outputs + inputs, true),
+                         {vectors.data(), vectors.size()});
+  std::vector<Value *> fenced;
+  for (unsigned i = 0; i < types.size(); ++i)
+    fenced.push_back(types.size() == 1 ? call : builder.CreateExtractValue(call, i));
+  return fenced;
 }
 
 } // namespace qc::cpu

@@ -5,6 +5,7 @@
 #include "Target.h"
 
 #include <span>
+#include <vector>
 
 namespace llvm {
 class IRBuilderBase;
@@ -33,5 +34,10 @@ bool hasInstruction(const Target &target, Primitive primitive);
 
 llvm::Value *emitPrimitive(llvm::IRBuilderBase &builder, const Target &target, Primitive primitive,
                            std::span<llvm::Value *const> operands);
+
+/// Passes vectors through an empty instruction. LLVM moves no load and no other fence across it,
+/// and does not regroup the additions around it, so a loop keeps its order and its few registers.
+std::vector<llvm::Value *> emitFence(llvm::IRBuilderBase &builder, const Target &target,
+                                     std::span<llvm::Value *const> vectors);
 
 } // namespace qc::cpu

@@ -11,7 +11,7 @@ namespace {
 /// of neighbouring steps, and run out of registers for the products that then have to wait.
 Value *pinned(StepEmitter &step, Value *sum) {
   llvm::Type *type = sum->getType();
-  if (type->isFPOrFPVectorTy())
+  if (type->isFPOrFPVectorTy() || step.target().isEmulated())
     return sum;
   return step.CreateCall(
       llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", "=v,0", false), {sum});

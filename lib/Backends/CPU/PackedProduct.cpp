@@ -1,156 +1,146 @@
-// The inner loops of a matrix product with constant weights.
-#include "MatrixEmitter.h"
+// A matrix product with constant weights. A step's tile is a few rows by one block of columns, and
+// neighbours share their weights.
+#include "Microkernel.h"
 #include "PackedWeights.h"
+#include "ProductEpilogue.h"
 #include "Steps.h"
+#include "Winograd.h"
 
 namespace qc::cpu {
 namespace {
 
-/// More makes LLVM spill sums, and gains nothing. It is also what one byte of nibbles holds.
-constexpr int64_t stepsPerRound = 2;
+enum Axis { RowAxis, GroupAxis, ColumnAxis };
 
 class PackedProduct {
 public:
-  using Tile = MatrixEmitter::Tile;
-
-  PackedProduct(StepEmitter &step, const Kernel &kernel)
-      : step_(step), matrix_(step, kernel), contraction_(std::get<Contraction>(kernel.form)),
-        packed_(packWeights(step.target(), step.program(), kernel)), tiling_(packed_.tiling),
-        lanes_(step.target().lanes()), segments_(std::ssize(packed_.segmentStarts)) {}
+  PackedProduct(StepEmitter &step, const Kernel &kernel, const WeightPacker &packer)
+      : step_(step), problem_(packer.problem()), packed_(packer.pack()), plan_(packed_.plan),
+        format_(plan_.format), input_(std::get<Contraction>(kernel.form).input),
+        lanes_(step.target().lanes()), blocks_(ceilDiv(problem_.columns, plan_.blockColumns)) {
+    ContractionAxes classes(kernel);
+    Exprs axes(kernel.rank() + kernel.reducedExtents().size());
+    rows_ = mergeAxes(kernel, classes.rows, RowAxis, axes);
+    rowTiles_ = ceilDiv(rows_, plan_.tileRows);
+    mergeAxes(kernel, classes.groups, GroupAxis, axes);
+    mergeAxes(kernel, classes.column ? std::vector{*classes.column} : std::vector<int>(),
+              ColumnAxis, axes);
+    input_.index = substituteAxes(input_.index, axes);
+    ElemKind sumKind = format_.hasWideSums() ? ElemKind::Float64
+                       : format_.hasBlocks   ? ElemKind::Float32
+                                             : std::get<Contraction>(kernel.form).sumKind;
+    epilogue_.emplace(step, withAxes(kernel, axes).stores, ColumnAxis, problem_.columns, sumKind);
+    // One stride for most products lets them share microkernels. The odd cache line keeps their
+    // rows apart in the cache's sets.
+    sumsRowStride_ = roundUp(plan_.blockColumns, 256) * format_.sumBytes() + 64;
+  }
 
   StepShape emit() {
-    data_ = step_.addConstant(packed_.data);
-    if (segments_ > 1)
-      segmentTable_ = step_.addConstant(Tensor::of({segments_}, packed_.segmentStarts));
-    return matrix_.emit(tiling_, packed_.stepsPerSegment * segments_, [&](const Tile &tile) {
-      Value *position = step_.multiplyAdd(
-          tile.group, ceilDiv(matrix_.columns().value(), tiling_.panelColumns), tile.panel);
-      panel_ = step_.advance(data_, step_.CreateNSWMul(position, step_.index(packed_.panelBytes)));
-      return packed_.hasBlocks ? sumBlocks(tile) : sumSegments(tile);
+    panels_ = step_.addConstant(packed_.panels);
+    if (format_.segments > 1 || format_.hasBlocks || format_.hasCorrections)
+      tables_ = step_.addConstant(packed_.tables);
+    sums_ = step_.scratch(plan_.tileRows * sumsRowStride_);
+    inputs_ = step_.onStack(llvm::ArrayType::get(step_.getPtrTy(), plan_.tileRows));
+    step_.forEachTile([&](Value *position) {
+      Value *outer = step_.CreateUDiv(position, step_.size(rowTiles_));
+      emitTile(step_.CreateUDiv(outer, step_.index(blocks_)),
+               step_.CreateURem(outer, step_.index(blocks_)),
+               step_.CreateURem(position, step_.size(rowTiles_)));
     });
+    double rows = static_cast<double>(rows_.bounds().highest);
+    double epilogue = 3. * problem_.groups * ceilDiv(problem_.columns, lanes_);
+    return {problem_.groups * blocks_ * rowTiles_,
+            rows * (plan_.multiplyCycles / problem_.rows + epilogue), plan_.describe()};
   }
 
 private:
-  /// Row `row` of the panel, once for each row of the tile if `forEachRow`.
-  Values loadRow(ElemKind kind, Value *row, bool forEachRow = false) {
-    Value *from = step_.advance(panel_, step_.CreateNSWMul(row, step_.index(packed_.rowBytes())));
-    Values vectors;
-    for (int i = 0; i < tiling_.panelVectors * (forEachRow ? tiling_.tileRows : 1); ++i)
-      vectors.push_back(
-          step_.load(step_.typeOf(kind, lanes_),
-                     step_.advance(from, i % tiling_.panelVectors * lanes_ * stepBytes)));
-    return vectors;
+  Value *times(Value *value, int64_t factor) {
+    return step_.CreateNSWMul(value, step_.index(factor));
   }
 
-  Values zeros(ElemKind kind) {
-    return Values(tiling_.tileRows * tiling_.panelVectors,
-                  llvm::Constant::getNullValue(step_.typeOf(kind, lanes_)));
-  }
-
-  Values startingSums(Value *row) {
-    return contraction_.input.offset == 0 ? zeros(contraction_.sumKind)
-                                          : loadRow(contraction_.sumKind, row, true);
-  }
-
-  Value *plus(Value *value, int64_t more) { return step_.CreateNSWAdd(value, step_.index(more)); }
-
-  Values sumSegments(const Tile &tile) {
-    return step_.loop(
-        segments_, startingSums(step_.index(0)), [&](Value *segment, const Values &sums) {
-          return addSegment(
-              tile, sums, segment,
-              step_.multiplyAdd(segment, packed_.rowsFor(packed_.stepsPerSegment), step_.index(1)));
-        });
-  }
-
-  Values sumBlocks(const Tile &tile) {
-    int64_t stepRows = packed_.rowsFor(packed_.stepsPerSegment);
-    return step_.loop(segments_, zeros(ElemKind::Float32), [&](Value *block, Values totals) {
-      Value *row = step_.CreateNSWMul(block, step_.index(stepRows + 2));
-      Values sums = addSegment(tile, startingSums(row), block, plus(row, 1));
-      Values scales = loadRow(ElemKind::Float32, plus(row, stepRows + 1), true);
-      for (size_t i = 0; i < totals.size(); ++i)
-        totals[i] = step_.addProduct(totals[i], step_.CreateSIToFP(sums[i], totals[i]->getType()),
-                                     scales[i]);
-      return totals;
-    });
-  }
-
-  Values addSegment(const Tile &tile, const Values &sums, Value *segment, Value *firstRow) {
-    Value *start = segmentTable_ ? step_.loadEntry(segmentTable_, segment)
-                                 : step_.index(packed_.segmentStarts[0]);
-    auto addRound = [&](Value *round, Values soFar, int64_t steps) {
-      Value *row = step_.multiplyAdd(round, packed_.rowsFor(stepsPerRound), firstRow);
-      Value *offset = step_.multiplyAdd(round, stepsPerRound * stepBytes, start);
-      if (steps > 0)
-        prefetchNextBlock(tile, row);
-      for (int64_t i = 0; i < steps; ++i)
-        matrix_.addStep(packed_.method, soFar, tile, plus(offset, i * stepBytes),
-                        weightsOf(row, i));
-      return soFar;
-    };
-    int64_t rounds = packed_.stepsPerSegment / stepsPerRound;
-    Values result = step_.loop(rounds, sums, [&](Value *round, const Values &soFar) {
-      return addRound(round, soFar, stepsPerRound);
-    });
-    return addRound(step_.index(rounds), result, packed_.stepsPerSegment % stepsPerRound);
-  }
-
-  /// For step `position` of the round that starts at `row`.
-  Values weightsOf(Value *row, int64_t position) {
-    Values weights;
-    int parts = weightParts(packed_.method);
-    for (int part = 0; part < parts; ++part)
-      std::ranges::copy(loadRow(contraction_.sumKind,
-                                plus(row, packed_.hasNibbles ? 0 : position * parts + part)),
-                        std::back_inserter(weights));
-    if (!packed_.hasNibbles)
-      return weights;
-    llvm::Type *bytes = step_.typeOf(ElemKind::Int8, lanes_ * stepBytes);
-    for (Value *&vector : weights) {
-      Value *nibbles = step_.CreateAnd(step_.CreateLShr(vector, 4 * position), 0x0f0f0f0f);
-      Value *centered =
-          step_.CreateSub(step_.CreateBitCast(nibbles, bytes), llvm::ConstantInt::get(bytes, 8));
-      vector = step_.CreateBitCast(centered, vector->getType());
+  void emitTile(Value *group, Value *block, Value *rowTile) {
+    Value *firstRow = times(rowTile, plan_.tileRows);
+    Value *rows = step_.partOf(rows_, firstRow, plan_.tileRows);
+    for (int i = 0; i < plan_.tileRows; ++i) {
+      Value *row = step_.CreateNSWAdd(firstRow, step_.index(i));
+      if (!rows_.isConstant())
+        row = step_.smaller(row, step_.size(rows_ - 1));
+      step_.CreateStore(ExprEmitter(step_, {{row, group}}).address(input_.buffer, input_.index),
+                        step_.advance(inputs_, i * sizeof(void *)));
     }
-    return weights;
+    Value *firstColumn = blocks_ == 1 ? step_.index(0) : times(block, plan_.blockColumns);
+    Value *columns = step_.partOf(problem_.columns, firstColumn, plan_.blockColumns);
+    Value *panels =
+        step_.advance(panels_, step_.multiplyAdd(group, packed_.groupBytes,
+                                                 times(firstColumn, format_.columnBytes())));
+    forSmallestFit(step_, tileSizes(rows_, plan_.tileRows), rows,
+                   [&](int height) { multiply(height, rowTile, panels, columns); });
+    step_.loop(step_.index(0), rows, [&](Value *row) {
+      epilogue_->emitRow({step_.CreateNSWAdd(firstRow, row), group, firstColumn}, columns,
+                         step_.advance(sums_, times(row, sumsRowStride_)));
+    });
   }
 
-  /// Each tile of rows fetches its share of the same panel in the next block, so that weights
-  /// arrive from memory at an even rate and not all during a block's first tile.
-  void prefetchNextBlock(const Tile &tile, Value *row) {
-    Dim rowTiles = ceilDiv(matrix_.rows(), tiling_.tileRows);
-    if (rowTiles == 1)
-      return;
+  /// Each tile of rows fetches its share of the next block, so that weights arrive from memory at
+  /// an even rate and not all during a block's first tile.
+  void multiply(int height, Value *rowTile, Value *panels, Value *columns) {
     auto share = [&](int64_t bytes) {
-      return step_.size(floorDiv(bytes + rowTiles - 1, max(rowTiles, 1)));
+      return step_.size(floorDiv(bytes + rowTiles_ - 1, max(rowTiles_, 1)));
     };
-    Value *ahead = step_.CreateAdd(step_.CreateMul(tile.rowTile, share(packed_.panelBytes)),
-                                   step_.CreateMul(row, share(packed_.rowBytes())));
-    Value *address =
-        step_.advance(panel_, plus(ahead, tiling_.panelsPerBlock * packed_.panelBytes));
-    constexpr int toSecondLevel = 2;
-    step_.CreateIntrinsic(
-        llvm::Intrinsic::prefetch, {step_.getPtrTy()},
-        {address, step_.getInt32(0), step_.getInt32(toSecondLevel), step_.getInt32(1)});
+    int64_t blockBytes = roundUp(plan_.blockColumns, lanes_) * format_.columnBytes();
+    int64_t panelBytes = plan_.panelColumns * format_.columnBytes();
+    Value *vectors =
+        step_.CreateUDiv(step_.CreateNSWAdd(columns, step_.index(lanes_ - 1)), step_.index(lanes_));
+    Value *next = step_.advance(panels, times(vectors, lanes_ * format_.columnBytes()));
+    Value *whole = step_.CreateUDiv(vectors, step_.index(plan_.panelVectors));
+    // A tile of the full height is seldom alone.
+    int64_t sharers =
+        std::max<int64_t>(rowTiles_.bounds().lowest, height > 2 && !rowTiles_.isConstant() ? 2 : 1);
+    auto call = [&](int width, Value *first, Value *count) {
+      Microkernel{format_, height, width, sumsRowStride_, plan_.panelColumns * format_.sumBytes(),
+                  0,       sharers}
+          .call(step_,
+                {inputs_, step_.advance(panels, times(first, panelBytes)), count,
+                 step_.advance(sums_, times(first, plan_.panelColumns * format_.sumBytes())),
+                 tables_,
+                 step_.advance(next, step_.CreateAdd(step_.CreateMul(rowTile, share(blockBytes)),
+                                                     step_.CreateMul(first, share(panelBytes)))),
+                 share(ceilDiv(width * lanes_ * format_.columnBytes(), format_.steps()))});
+    };
+    auto callWhole = [&] { call(plan_.panelVectors, step_.index(0), whole); };
+    int rest = static_cast<int>(ceilDiv(problem_.columns, lanes_) % plan_.panelVectors);
+    if (rest == 0) {
+      callWhole();
+      return;
+    }
+    step_.ifThen(step_.CreateIsNotNull(whole), callWhole);
+    step_.ifThen(step_.CreateICmpNE(times(whole, plan_.panelVectors), vectors),
+                 [&] { call(rest, whole, step_.index(1)); });
   }
 
   StepEmitter &step_;
-  MatrixEmitter matrix_;
-  const Contraction &contraction_;
+  const ProductProblem &problem_;
   PackedWeights packed_;
-  MatrixTiling tiling_;
+  const ProductPlan &plan_;
+  const PanelFormat &format_;
+  Contraction::Operand input_;
   int lanes_;
-  int64_t segments_;
-  Value *data_ = nullptr;
-  Value *segmentTable_ = nullptr;
-  Value *panel_ = nullptr;
+  Dim rows_;
+  Dim rowTiles_;
+  int64_t blocks_;
+  int64_t sumsRowStride_;
+  std::optional<ProductEpilogue> epilogue_;
+  Value *panels_ = nullptr;
+  Value *tables_ = nullptr;
+  Value *sums_ = nullptr;
+  Value *inputs_ = nullptr;
 };
 
 } // namespace
 
 StepShape emitPackedProduct(StepEmitter &step, const Kernel &kernel) {
-  return PackedProduct(step, kernel).emit();
+  WeightPacker packer(step.target(), step.program(), kernel);
+  std::optional<StepShape> winograd = emitWinograd(step, kernel, packer);
+  return winograd ? *winograd : PackedProduct(step, kernel, packer).emit();
 }
 
 } // namespace qc::cpu

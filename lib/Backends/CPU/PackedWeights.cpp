@@ -1,172 +1,265 @@
 #include "PackedWeights.h"
 
-#include "Instructions.h"
-#include "WeightMatrix.h"
-#include "qc/Support/Arithmetic.h"
+#include "SafeRuns.h"
 
 #include <bit>
+#include <cstring>
 
 namespace qc::cpu {
 namespace {
 
-/// The depth, cut into the stretches that are contiguous in the input.
-struct Segments {
+/// Cuts the depth into the stretches that are contiguous in the input, and gives their starts.
+std::pair<Depth, std::vector<int64_t>> segmentsOf(const Contraction &contraction,
+                                                  const Extents &strides) {
+  Extents extents = extentsOf(contraction.extents);
+  if (contraction.blocks) {
+    int64_t size = contraction.blocks->size;
+    int64_t count = ceilDiv(extents[0], size);
+    return {{count, size, size}, offsetsOver({count}, {size})};
+  }
+  int64_t channels = extents.back();
   int64_t length = 1;
-  std::vector<int64_t> starts;
-
-  Segments(const Contraction &contraction, const Extents &strides) {
-    Extents extents = extentsOf(contraction.extents);
-    if (contraction.blocks) {
-      length = contraction.blocks->size;
-      starts = offsetsOver({ceilDiv(extents[0], length)}, {length});
-      return;
-    }
-    while (!extents.empty() && (extents.back() == 1 || strides[extents.size() - 1] == length)) {
-      length *= extents.back();
-      extents.pop_back();
-    }
-    starts = offsetsOver(extents, strides);
+  while (!extents.empty() && (extents.back() == 1 || strides[extents.size() - 1] == length)) {
+    length *= extents.back();
+    extents.pop_back();
   }
-};
-
-/// What the values of integer weights allow.
-struct WeightFacts {
-  int32_t lowest = 0;
-  int32_t highest = 0;
-  /// A uint8 input of 255 against a pair gives 255 times the sum of its like-signed weights, and
-  /// 255 * 128 is the most that fits 16 bits.
-  bool hasSafePairs = true;
-
-  explicit WeightFacts(const WeightMatrix &weights) {
-    for (int64_t group = 0; group < weights.groups() && !weights.isFloat(); ++group)
-      for (int64_t channel = 0; channel < weights.channels(); ++channel) {
-        std::vector<int32_t> row = weights.row(group, channel);
-        row.resize(roundUp(std::ssize(row), 2));
-        for (size_t k = 0; k < row.size(); k += 2) {
-          lowest = std::min({lowest, row[k], row[k + 1]});
-          highest = std::max({highest, row[k], row[k + 1]});
-          hasSafePairs &= std::abs(row[k] + row[k + 1]) <= 128;
-        }
-      }
-  }
-
-  bool fitBits(int bits) const { return lowest >= -(1 << (bits - 1)) && highest < 1 << (bits - 1); }
-};
-
-DotMethod chooseMethod(const Target &target, const WeightFacts &facts) {
-  if (facts.fitBits(8) && hasInstruction(target, Primitive::DotBytes))
-    return DotMethod::Bytes;
-  if (facts.fitBits(8) && facts.hasSafePairs &&
-      hasInstruction(target, Primitive::MultiplyBytePairs))
-    return DotMethod::BytePairs;
-  return DotMethod::WidenedBytes;
+  return {{product(extents), length, std::min(channels, length)}, offsetsOver(extents, strides)};
 }
 
-/// Writes one column's lane of each row in turn.
-class ColumnWriter {
-public:
-  ColumnWriter(const PackedWeights &packed, uint32_t *first) : packed_(packed), next_(first) {}
+int signedBitsOf(const Range &codes, int32_t offset) {
+  auto reach =
+      static_cast<uint64_t>(std::max({codes.highest - offset, offset - codes.lowest - 1, 0.}));
+  return std::bit_width(reach) + 1;
+}
 
-  void put(uint32_t lane) {
-    *next_ = lane;
-    next_ += packed_.tiling.panelColumns;
+/// Stores each value in the low bytes of a `T`.
+template <typename T, typename From>
+std::byte *put(std::byte *to, const From &values) {
+  for (auto value : values) {
+    auto narrow = static_cast<T>(value);
+    std::memcpy(to, &narrow, sizeof(T));
+    to += sizeof(T);
   }
+  return to;
+}
 
-  void putSteps(std::span<const int32_t> weights) {
-    size_t length = packed_.method == DotMethod::Floats ? 1 : packed_.hasNibbles ? 8 : 4;
-    for (const int32_t *w = weights.data(); w != weights.data() + weights.size(); w += length) {
-      if (packed_.method == DotMethod::Floats) {
-        put(w[0]);
-      } else if (packed_.method == DotMethod::WidenedBytes) {
-        // Masking a lane leaves its bytes 0 and 2 as words, and shifting it leaves bytes 1 and 3.
-        put(words(w[0], w[2]));
-        put(words(w[1], w[3]));
-      } else {
-        uint32_t lane = 0;
-        for (int k = 0; k < 4; ++k)
-          lane |= uint32_t{static_cast<uint8_t>(packed_.hasNibbles ? w[k] + 8 + (w[k + 4] + 8) * 16
-                                                                   : w[k])}
-                  << 8 * k;
-        put(lane);
-      }
-    }
-  }
+std::byte *putPlainSteps(std::byte *to, DotMethod method, std::span<const int32_t> steps,
+                         size_t stepSize) {
+  if (method == DotMethod::Floats)
+    return put<int32_t>(to, steps);
+  if (method == DotMethod::Words)
+    return put<int16_t>(to, steps);
+  if (method != DotMethod::WidenedBytes)
+    return put<int8_t>(to, steps);
+  // Masking a lane leaves its bytes 0 and 2 as words, and shifting it leaves bytes 1 and 3.
+  for (size_t first = 0; first < steps.size(); first += stepSize)
+    for (size_t part : {0, 1})
+      for (size_t i = first + part; i < first + stepSize; i += 2)
+        to = put<int16_t>(to, steps.subspan(i, 1));
+  return to;
+}
 
-private:
-  static uint32_t words(uint16_t low, uint16_t high) { return low | uint32_t{high} << 16; }
-
-  const PackedWeights &packed_;
-  uint32_t *next_;
-};
-
-/// `leads` is how many elements before each segment its first step starts.
-void fillPanels(PackedWeights &packed, const Contraction &contraction, const WeightMatrix &weights,
-                int64_t segmentLength, const std::vector<int64_t> &leads) {
-  int64_t columns = packed.tiling.panelColumns;
-  int64_t panels = ceilDiv(weights.channels(), columns);
-  int64_t panelWords = packed.panelBytes / stepBytes;
-  packed.data = Tensor(Type(ElemKind::UInt32, {weights.groups() * panels * panelWords}));
-  uint32_t *panel = packed.data.mutableValues<uint32_t>().data();
-  std::vector<int32_t> steps(packed.stepsPerSegment * (weights.isFloat() ? 1 : stepBytes));
-  for (int64_t position = 0; position < weights.groups() * panels; ++position, panel += panelWords)
-    for (int64_t lane = 0; lane < std::min(columns, weights.channels()); ++lane) {
-      int64_t channel = blockStart(position % panels, columns, weights.channels()) + lane;
-      std::vector<int32_t> row = weights.row(position / panels, channel);
-      row.resize(segmentLength * leads.size());
-      ColumnWriter writer(packed, panel + lane);
-      for (size_t segment = 0; segment < leads.size(); ++segment) {
-        std::ranges::fill(steps, 0);
-        std::copy_n(&row[segment * segmentLength], segmentLength, &steps[leads[segment]]);
-        if (segment == 0 || packed.hasBlocks)
-          writer.put(weights.startingSum(packed.hasBlocks ? steps : row));
-        writer.putSteps(steps);
-        if (packed.hasBlocks)
-          writer.put(std::bit_cast<uint32_t>(
-              contraction.blocks->scales.values<float>()[channel * leads.size() + segment]));
-      }
-    }
+std::byte *putSteps(std::byte *to, const PanelFormat &format, std::span<const int32_t> steps) {
+  size_t stepSize = steps.size() / format.stepsPerSegment;
+  if (format.storage == WeightStorage::Plain)
+    return putPlainSteps(to, format.method, steps, stepSize);
+  if (format.storage == WeightStorage::Bytes)
+    return put<int8_t>(to, steps);
+  for (size_t first = 0; first < steps.size(); first += 2 * stepSize)
+    for (size_t i = first; i < first + stepSize; ++i)
+      *to++ = static_cast<std::byte>(steps[i] + 8 + (steps[i + stepSize] + 8) * 16);
+  return to;
 }
 
 } // namespace
 
-PackedWeights packWeights(const Target &target, const Program &program, const Kernel &kernel) {
-  const auto &contraction = std::get<Contraction>(kernel.form);
-  ContractionAxes axes(kernel);
-  WeightMatrix weights(program, kernel, axes.groups, axes.column);
-  WeightFacts facts(weights);
-  Segments segments(contraction, OperandStrides(program, kernel, contraction.input).reduced);
-  PackedWeights packed{.method =
-                           weights.isFloat() ? DotMethod::Floats : chooseMethod(target, facts),
-                       .hasBlocks = contraction.blocks.has_value()};
-  packed.hasNibbles =
-      !weights.isFloat() && packed.method != DotMethod::WidenedBytes && facts.fitBits(4);
-
-  // Pairs are proven over the whole depth, so a segment that starts inside one starts a byte early,
-  // against a zero weight.
-  int64_t elementBytes = sizeOf(program.buffer(contraction.input.buffer).kind);
-  std::vector<int64_t> leads;
-  for (int64_t start : segments.starts) {
-    leads.push_back(packed.method == DotMethod::BytePairs ? leads.size() * segments.length % 2 : 0);
-    packed.segmentStarts.push_back((start - leads.back()) * elementBytes);
+/// One panel's weights, in the order of segment, step, column and place in the step.
+class WeightPacker::Panel {
+public:
+  Panel(const WeightPacker &packer, const ProductPlan &plan, int64_t group, int64_t firstColumn)
+      : packer_(packer), format_(plan.format), firstColumn_(firstColumn),
+        used_(std::min(plan.panelColumns, packer.problem_.columns - firstColumn)),
+        columns_(roundUp(used_, packer.target_.lanes())),
+        length_(packer.problem_.depth.segments * packer.problem_.depth.length / format_.segments),
+        segmentSize_(format_.stepsPerSegment * columns_ * format_.weightsPerStep()),
+        weights_(format_.segments * segmentSize_),
+        starts_((format_.hasBlocks ? format_.segments : 1) * columns_) {
+    for (int64_t column = 0; column < used_; ++column)
+      addColumn(column, packer.weights_.row(group, firstColumn + column));
+    if (format_.runLength == 0 &&
+        (format_.method != DotMethod::Words || packer.problem_.weightBits <= 16))
+      return;
+    SafeRuns runs(format_, columns_, packer.largestInput_);
+    for (int64_t segment = 0; segment < format_.segments; ++segment)
+      for (SafeRuns::Correction &correction : runs.extractCorrections(
+               std::span(weights_).subspan(segment * segmentSize_, segmentSize_)))
+        corrections_.emplace_back(segmentStart(segment) + correction.step * stepBytes,
+                                  std::move(correction.weights));
   }
-  packed.stepsPerSegment =
-      roundUp(ceilDiv(segments.length * elementBytes, stepBytes), packed.hasNibbles ? 2 : 1);
 
-  int64_t stepRows = packed.rowsFor(packed.stepsPerSegment);
-  int64_t rows =
-      packed.hasBlocks ? (stepRows + 2) * std::ssize(leads) : 1 + stepRows * std::ssize(leads);
-  Dim inputRows = 1;
-  for (int axis : axes.rows)
-    inputRows = inputRows * kernel.extents[axis];
-  bool multipliesApart =
-      weights.isFloat() && !(program.allowsFusedMultiplyAdd && target.has("fma"));
-  packed.tiling =
-      chooseTiling(target, {packed.method, inputRows, weights.channels(), rows * stepBytes,
-                            packed.hasNibbles ? 2
-                            : multipliesApart ? 1
-                                              : 0});
-  packed.panelBytes = rows * packed.rowBytes();
-  fillPanels(packed, contraction, weights, segments.length, leads);
+  int64_t correctionCount() const { return std::ssize(corrections_); }
+
+  /// In bytes from a row's address.
+  int64_t segmentStart(int64_t segment) const {
+    int64_t whole = packer_.problem_.depth.length;
+    int64_t position = segment * length_;
+    return (packer_.inputOffsets_[position / whole] + position % whole - leadOf(segment)) *
+           sizeOf(packer_.problem_.input);
+  }
+
+  /// Returns the end of the panel.
+  std::byte *write(std::byte *start, std::vector<std::byte> &tables) const {
+    CorrectionList list{std::ssize(tables), correctionCount()};
+    std::memcpy(start, &list, sizeof(list));
+    for (const auto &[offset, weights] : corrections_) {
+      size_t size = tables.size();
+      tables.resize(size + columns_ * format_.plainStepBytes() + sizeof(offset));
+      put<int64_t>(putPlainSteps(&tables[size], format_.method, weights, weights.size()),
+                   std::array{offset});
+    }
+    std::byte *to = start + columns_ * stepBytes;
+    for (int64_t segment = 0; segment < format_.segments; ++segment) {
+      if (segment == 0 || format_.hasBlocks) {
+        auto starts = std::span(starts_).subspan(segment * columns_, columns_);
+        to = format_.hasWideSums() ? put<double>(to, starts) : put<int32_t>(to, starts);
+      }
+      to = putSteps(to, format_, std::span(weights_).subspan(segment * segmentSize_, segmentSize_));
+      if (format_.hasBlocks)
+        to = put<float>(to, scalesOf(segment));
+    }
+    return start + columns_ * format_.columnBytes();
+  }
+
+private:
+  /// The quantizer pairs weights over the whole depth, so a segment that starts inside a pair
+  /// starts a byte early, against a zero weight.
+  int64_t leadOf(int64_t segment) const {
+    return format_.method == DotMethod::BytePairs ? segment * length_ % 2 : 0;
+  }
+
+  void addColumn(int64_t column, std::vector<int32_t> row) {
+    row.resize(format_.segments * length_);
+    int shift = std::countr_zero<uint64_t>(format_.weightsPerStep());
+    int64_t stepSize = columns_ << shift;
+    int64_t within = format_.weightsPerStep() - 1;
+    for (int64_t segment = 0; segment < format_.segments; ++segment) {
+      auto terms = std::span(row).subspan(segment * length_, length_);
+      starts_[(format_.hasBlocks ? segment : 0) * columns_ + column] +=
+          packer_.weights_.startingSum(terms);
+      int32_t *to = &weights_[segment * segmentSize_ + (column << shift)];
+      int64_t k = leadOf(segment);
+      for (int32_t weight : terms) {
+        to[(k >> shift) * stepSize + (k & within)] = weight;
+        ++k;
+      }
+    }
+  }
+
+  std::vector<float> scalesOf(int64_t block) const {
+    std::vector<float> scales(columns_);
+    auto all = packer_.contraction_.blocks->scales.values<float>();
+    for (int64_t column = 0; column < used_; ++column)
+      scales[column] = all[(firstColumn_ + column) * format_.segments + block];
+    return scales;
+  }
+
+  const WeightPacker &packer_;
+  const PanelFormat &format_;
+  int64_t firstColumn_;
+  int64_t used_;
+  int64_t columns_;
+  int64_t length_; ///< Of a segment.
+  int64_t segmentSize_;
+  std::vector<int32_t> weights_;
+  std::vector<int64_t> starts_;
+  std::vector<std::pair<int64_t, std::vector<int32_t>>> corrections_;
+};
+
+WeightPacker::WeightPacker(const Target &target, const Program &program, const Kernel &kernel)
+    : target_(target), contraction_(std::get<Contraction>(kernel.form)),
+      weights_(program, kernel, ContractionAxes(kernel).groups, ContractionAxes(kernel).column) {
+  const Buffer &input = program.buffer(contraction_.input.buffer);
+  Shape rows(kernel.rank(), 1);
+  for (int axis : ContractionAxes(kernel).rows)
+    rows[axis] = kernel.extents[axis];
+  // Where only the batch varies, the tiles still have to suit a large one.
+  constexpr int64_t someRows = 24;
+  problem_ = {.rows = std::max(product(typicalExtents(rows)),
+                               std::min(product(capacityOf(rows)), someRows)),
+              .groups = weights_.groups(),
+              .columns = weights_.channels(),
+              .input = input.kind,
+              .weightBits = weights_.isFloat()
+                                ? 32
+                                : signedBitsOf(program.buffer(contraction_.weights.buffer).range,
+                                               contraction_.weights.offset),
+              .isSumPastInt32 = contraction_.sumKind == ElemKind::Int64,
+              .hasBlocks = contraction_.blocks.has_value(),
+              .fusesFloats = program.allowsFusedMultiplyAdd && target.has("fma")};
+  std::tie(problem_.depth, inputOffsets_) =
+      segmentsOf(contraction_, OperandStrides(program, kernel, contraction_.input).reduced);
+  // The border holds the offset.
+  largestInput_ = weights_.isFloat()
+                      ? 0
+                      : std::max<int64_t>(std::max(-input.range.lowest, input.range.highest),
+                                          std::abs(contraction_.input.offset));
+  choosePlan();
+}
+
+void WeightPacker::choosePlan() {
+  constexpr double hopeless = 0.5;
+  std::vector<PanelFormat> formats = formatsFor(target_, problem_);
+  for (const PanelFormat &format : formats) {
+    ProductPlan plan = planProduct(target_, problem_, format);
+    double corrections = format.runLength > 0 ? correctionsPerStep(plan) : 0;
+    // A block's sum is scaled as soon as it is complete, so nothing can be added to it later.
+    if (corrections > 0 && format.hasBlocks)
+      break;
+    if (cycles_ == 0 || plan.cycles(corrections) < cycles_) {
+      cycles_ = plan.cycles(corrections);
+      plan_ = plan;
+    }
+    if (corrections > hopeless)
+      break;
+  }
+}
+
+/// A sample is enough where corrections make up for what it misses.
+double WeightPacker::correctionsPerStep(const ProductPlan &plan) const {
+  constexpr int64_t sampledPanels = 3;
+  // No byte pair run is unsafe with weights this small.
+  if (plan.format.method == DotMethod::BytePairs &&
+      plan.format.runLength << problem_.weightBits <= 128)
+    return 0;
+  int64_t perGroup = ceilDiv(problem_.columns, plan.panelColumns);
+  int64_t panels = problem_.groups * perGroup;
+  int64_t samples = plan.format.hasBlocks ? panels : std::min(panels, sampledPanels);
+  int64_t count = 0;
+  for (int64_t sample = 0; sample < samples && !(count > 0 && plan.format.hasBlocks); ++sample) {
+    int64_t panel = (2 * sample + 1) * panels / (2 * samples);
+    count += Panel(*this, plan, panel / perGroup, panel % perGroup * plan.panelColumns)
+                 .correctionCount();
+  }
+  return static_cast<double>(count) / (samples * plan.format.steps());
+}
+
+PackedWeights WeightPacker::pack() const {
+  const PanelFormat &format = plan_.format;
+  int64_t groupBytes = roundUp(problem_.columns, target_.lanes()) * format.columnBytes();
+  PackedWeights packed{plan_, Tensor(Type(ElemKind::UInt32, {problem_.groups * groupBytes / 4})),
+                       groupBytes};
+  std::byte *to = packed.panels.mutableBytes().data();
+  std::vector<std::byte> tables(format.segments * sizeof(int64_t));
+  for (int64_t group = 0; group < problem_.groups; ++group)
+    for (int64_t column = 0; column < problem_.columns; column += plan_.panelColumns) {
+      Panel panel(*this, plan_, group, column);
+      to = panel.write(to, tables);
+      packed.plan.format.hasCorrections |= panel.correctionCount() > 0;
+      for (int64_t segment = 0; group + column == 0 && segment < format.segments; ++segment)
+        put<int64_t>(&tables[segment * sizeof(int64_t)], std::array{panel.segmentStart(segment)});
+    }
+  packed.tables = Tensor(Type(ElemKind::UInt8, {std::ssize(tables)}));
+  std::ranges::copy(tables, packed.tables.mutableBytes().begin());
   return packed;
 }
 

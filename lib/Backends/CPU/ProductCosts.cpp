@@ -1,7 +1,6 @@
 #include "qc/Backends/ProductCosts.h"
 
-#include "Instructions.h"
-#include "qc/Support/Arithmetic.h"
+#include "WinogradPlan.h"
 
 #include <cmath>
 
@@ -9,83 +8,112 @@ namespace qc {
 namespace cpu {
 namespace {
 
-/// A free dimension counts as a batch of one where it leads, and as a typical length elsewhere.
-Extents nominalExtents(const Type &type) {
-  constexpr int64_t nominalLength = 128;
-  Extents extents;
-  for (const Dim &dim : type.shape()) {
-    int64_t guess = extents.empty() && type.rank() > 2 ? 1 : nominalLength;
-    extents.push_back(
-        std::max<int64_t>(std::min(std::max(guess, dim.bounds().lowest), dim.bounds().highest), 1));
+/// Of weights that use all 8 bits with no regard to pairs.
+constexpr double usualCorrectionsPerStep = 0.25;
+/// For one register of results.
+constexpr double epilogueCycles = 3;
+
+/// How many steps of words against typical weights fit int32.
+int64_t usualWordRun(int weightBits) { return weightBits <= 8 ? 256 : 32; }
+
+bool isAllOnes(const Node &convolution, const std::string &attribute) {
+  return std::ranges::all_of(convolution.attributes.integers(attribute),
+                             [](int64_t value) { return value == 1; });
+}
+
+/// The shape in which the backend will see a node with constant weights. A transposed convolution
+/// counts as its inputs' products with every tap.
+ProductProblem problemOf(const Graph &graph, const Node &node) {
+  Extents input = typicalExtents(graph.type(node.operands[0]).shape());
+  Extents weights = typicalExtents(graph.type(node.operands[1]).shape());
+  if (!node.is("Conv") && !node.is("ConvTranspose")) {
+
+    int64_t depth =
+        weights[node.is("FullyConnected") ? 1 : std::max<int64_t>(std::ssize(weights) - 2, 0)];
+    int64_t groups = product(std::span(weights).first(std::max<size_t>(weights.size(), 2) - 2));
+    return {ceilDiv(product(input) / input.back(), groups),
+            groups,
+            product(weights) / groups / depth,
+            {1, depth, depth}};
   }
-  return extents;
+  int64_t groups = node.attributes.integer("group");
+  int64_t taps = product(std::span(weights).subspan(2));
+  if (node.is("ConvTranspose")) {
+    int64_t channels = weights[0] / groups;
+    return {product(input) / input[1], groups, weights[1], {taps, channels, channels}};
+  }
+  Extents result = typicalExtents(graph.type(node.result()).shape());
+  int64_t joined = groups == 1 && isAllOnes(node, "dilations") ? weights.back() : 1;
+  return {product(result) / result[1],
+          groups,
+          weights[0] / groups,
+          {taps / joined, joined * weights[1], weights[1]}};
 }
 
 class CpuProductCosts : public ProductCosts {
 public:
   explicit CpuProductCosts(Target target) : target_(std::move(target)) {}
 
-  double cyclesPerMultiplyAdd(const Graph &graph, const Node &product,
+  double cyclesPerMultiplyAdd(const Graph &graph, const Node &node,
                               ProductFormat format) const override {
-    Extents result = nominalExtents(graph.type(product.result()));
-    Extents weights = nominalExtents(graph.type(product.operands[1]));
-    bool isConvolution = product.is("Conv") || product.is("ConvTranspose");
-    if (!graph.constant(product.operands[1]) || product.is("Attention") ||
-        (isConvolution && weights[1] == 1 && product.attributes.integer("group") > 1))
-      return cyclesInCache(format.inputBits == 32 ? format : ProductFormat{16, 8}, 1) *
-             (std::max(format.inputBits, format.weightBits) == 16 ? 2 : 1.5);
-    int64_t columns = isConvolution ? result[1] : result.empty() ? 1 : result.back();
-    double depth = static_cast<double>(qc::product(weights)) / columns;
-    double rows = static_cast<double>(qc::product(result)) / columns;
-    int64_t channels = !isConvolution       ? static_cast<int64_t>(depth)
-                       : product.is("Conv") ? weights[1]
-                                            : weights[0];
-    double fetch = format.weightBits / (8 * bytesPerCycle * rows);
-    double cycles = std::max(cyclesInCache(format, channels), fetch);
-    if (format.inputBits == 8 && format.weightBits <= 8 && suitsWinograd(product, weights))
-      cycles = std::min(cycles, winogradCycles(result, channels));
-    return cycles + epilogueCycles / (target_.lanes() * depth);
+    if (!graph.constant(node.operands[1]) || node.is("Attention"))
+      return unpackedCycles(format, 2);
+    ProductProblem problem = problemOf(graph, node);
+    if (problem.columns == 1 && problem.groups > 1)
+      return unpackedCycles(format, 1);
+    int bits = std::max(format.inputBits, format.weightBits);
+    problem.input = bits == 32 ? ElemKind::Float32 : bits > 8 ? ElemKind::Int16 : ElemKind::UInt8;
+    problem.weightBits = format.weightBits;
+    problem.isSumPastInt32 =
+        format.inputBits == 16 &&
+        problem.depth.segments * problem.depth.length > 2 * usualWordRun(format.weightBits);
+    double cycles = std::min(directCycles(problem, format), winogradCycles(graph, node, problem));
+    double results = static_cast<double>(problem.rows) * problem.groups * problem.columns;
+    return (cycles / results + epilogueCycles / target_.lanes()) /
+           (problem.depth.segments * problem.depth.length);
   }
 
 private:
-  static constexpr double bytesPerCycle = 6;
-  static constexpr double epilogueCycles = 3;
-
-  double cyclesInCache(ProductFormat format, int64_t channels) const {
-    double lanes = target_.lanes();
-    bool hasDots = hasInstruction(target_, Primitive::DotBytes);
-    double words = (hasDots ? 0.5 : 0.64) / (2 * lanes);
-    if (format.inputBits == 32)
-      return 0.55 / lanes;
-    if (format.inputBits == 16 || format.weightBits == 16)
-      return words * (format.inputBits == format.weightBits ? 1.2 : 1.03);
-    if (hasDots)
-      return 0.5 / (4 * lanes);
-    if (format.runLength == 0 || !hasInstruction(target_, Primitive::MultiplyBytePairs))
-      return words;
-    int64_t steps = channels % 4 == 0 ? channels / 4 : 1;
-    return (0.62 + 0.4 * ceilDiv(steps, format.runLength) / steps) / (4 * lanes);
+  /// Depthwise and computed weights meet their input in 16 bits, `perLane` at a time.
+  double unpackedCycles(ProductFormat format, int perLane) const {
+    int bits = std::max(format.inputBits, format.weightBits);
+    return (bits == 32 ? 0.8 : (bits == 16 ? 1.3 : 0.9) / perLane) / target_.lanes();
   }
 
-  static bool suitsWinograd(const Node &product, const Extents &weights) {
-    auto allOnes = [&](const std::string &name) {
-      return std::ranges::all_of(product.attributes.integers(name),
-                                 [](int64_t value) { return value == 1; });
-    };
-    return product.is("Conv") && weights.size() == 4 && weights[2] == 3 && weights[3] == 3 &&
-           weights[1] >= 16 && allOnes("strides") && allOnes("dilations");
-  }
-
-  double winogradCycles(const Extents &result, int64_t channels) const {
+  double directCycles(const ProductProblem &problem, ProductFormat format) const {
+    // Small enough weights are safe however they are rounded.
+    int64_t safeRun = problem.input == ElemKind::Int16
+                          ? usualWordRun(format.weightBits)
+                          : std::max<int64_t>(format.runLength, int64_t{128} >> format.weightBits);
     double best = HUGE_VAL;
-    for (int64_t size : {2, 4}) {
-      double tiles = result[0] * ceilDiv(result[2], size) * ceilDiv(result[3], size);
-      double transforms = (1.0 / channels + 0.7 / result[1]) * size / target_.lanes() / 2;
-      double perPoint =
-          std::max(tiles * cyclesInCache({16, 8}, 1), 2 / bytesPerCycle) + tiles * transforms;
-      best = std::min(best, perPoint * (size + 2) * (size + 2));
+    for (const PanelFormat &candidate : formatsFor(target_, problem)) {
+      int64_t stepsPerPosition = problem.depth.channels / stepBytes;
+      bool isCutRight = candidate.method != DotMethod::BytePairs || candidate.runLength == 1 ||
+                        format.weightBits < 8 ||
+                        (problem.depth.channels % stepBytes == 0 &&
+                         (stepsPerPosition % candidate.runLength == 0 ||
+                          candidate.stepsPerSegment == stepsPerPosition));
+      if (isCutRight && candidate.runLength <= std::max<int64_t>(safeRun, 1))
+        best = std::min(best,
+                        planProduct(target_, problem, candidate)
+                            .cycles(candidate.runLength > safeRun ? usualCorrectionsPerStep : 0));
     }
-    return best / (9.0 * result[0] * result[2] * result[3]);
+    return best;
+  }
+
+  double winogradCycles(const Graph &graph, const Node &node, const ProductProblem &problem) const {
+    const Shape &weights = graph.type(node.operands[1]).shape();
+    if (!node.is("Conv") || weights != Shape{weights[0], weights[1], 3, 3} || problem.groups != 1 ||
+        problem.input != ElemKind::UInt8 || !isAllOnes(node, "strides") ||
+        !isAllOnes(node, "dilations"))
+      return HUGE_VAL;
+    const Shape &result = graph.type(node.result()).shape();
+    if (result[2] == 1 || result[3] == 1)
+      return HUGE_VAL;
+    std::optional<WinogradPlan> plan =
+        planWinograd(target_, {result[0], result[2], result[3], problem.depth.channels,
+                               problem.columns, problem.weightBits, 0});
+    return plan ? plan->cycles : HUGE_VAL;
   }
 
   Target target_;

@@ -1,16 +1,34 @@
 #include "Schedule.h"
 
 #include "qc/Kernel/Passes.h"
+#include "qc/Support/Arithmetic.h"
 
 namespace qc::cpu {
 namespace {
 
 using enum ElemKind;
 
-bool fitsWords(const Buffer &weights, int32_t offset) {
-  return sizeOf(weights.kind) == 1 ||
-         std::ranges::all_of(weights.contents->toVector<int32_t>(),
-                             [&](int32_t code) { return std::abs(code - offset) <= INT16_MAX; });
+bool isDepthwise(const Kernel &kernel) {
+  ContractionAxes axes(kernel);
+  return !axes.column && axes.groups.size() == 1;
+}
+
+/// For integers against constant weights.
+std::optional<ElemKind> packedInputKind(const Program &program, const Kernel &kernel) {
+  // A float64 holds every partial sum of raw codes, and the sum that makes up for their offset.
+  constexpr double largestWideSum = 0x1p50;
+  const auto &contraction = std::get<Contraction>(kernel.form);
+  const Range &codes = program.buffer(contraction.weights.buffer).range;
+  double largestWeight = std::max(codes.highest - contraction.weights.offset,
+                                  contraction.weights.offset - codes.lowest);
+  bool isOfBytes =
+      contraction.sumKind == Int32 && sizeOf(program.buffer(contraction.input.buffer).kind) == 1;
+  if (isDepthwise(kernel))
+    return isOfBytes && largestWeight <= INT16_MAX ? std::optional(UInt8) : std::nullopt;
+  if (isOfBytes && largestWeight <= UINT8_MAX)
+    return UInt8;
+  double bound = largestWeight * UINT16_MAX * product(extentsOf(contraction.extents));
+  return bound <= largestWideSum ? std::optional(Int16) : std::nullopt;
 }
 
 /// The kind in which a tiled product wants its input, if one can take the kernel.
@@ -22,19 +40,21 @@ std::optional<ElemKind> wantedInputKind(const Program &program, const Kernel &ke
     return std::nullopt;
   if (contraction.sumKind == Float32)
     return Float32;
+  if (weights.contents)
+    return packedInputKind(program, kernel);
   if (contraction.sumKind != Int32 || sizeOf(program.buffer(contraction.input.buffer).kind) != 1)
     return std::nullopt;
-  if (weights.contents)
-    return fitsWords(weights, contraction.weights.offset) ? std::optional(UInt8) : std::nullopt;
   return sizeOf(weights.kind) == 1 ? std::optional(Int16) : std::nullopt;
 }
 
 /// The copy costs nothing where fusion gives it to the kernel that makes the input.
 Kernel convertInput(Program &program, Contraction::Operand &input, ElemKind kind) {
   const Buffer &original = program.buffer(input.buffer);
-  int32_t shift = kind == Int16 ? -input.offset : -lowestOf(original.kind);
+  bool widens = sizeOf(kind) > sizeOf(original.kind);
+  int32_t shift = widens ? -input.offset : lowestOf(kind) - lowestOf(original.kind);
   BufferId converted = program.addBuffer(concat(original.name, "/", kind), BufferRole::Temporary,
                                          kind, original.shape);
+  program.buffer(converted).range = {original.range.lowest + shift, original.range.highest + shift};
   input.offset += shift;
   return copyKernel(program, std::exchange(input.buffer, converted), converted,
                     [&](const Expr &code) { return cast(kind, cast(Int32, code) + shift); });

@@ -6,13 +6,23 @@
 #include <llvm/IR/Module.h>
 
 namespace qc::cpu {
+namespace {
+
+llvm::FunctionType *signatureOf(llvm::LLVMContext &context, StepEmitter::Returns returns) {
+  llvm::IRBuilder<> types(context);
+  if (returns == StepEmitter::Returns::Integer)
+    return llvm::FunctionType::get(types.getInt64Ty(), {types.getPtrTy()}, false);
+  return llvm::FunctionType::get(types.getVoidTy(),
+                                 {types.getPtrTy(), types.getInt64Ty(), types.getInt64Ty()}, false);
+}
+
+} // namespace
 
 StepEmitter::StepEmitter(ModuleState &state, const std::string &name, Returns returns)
+    : StepEmitter(state, name, signatureOf(state.module.getContext(), returns)) {}
+
+StepEmitter::StepEmitter(ModuleState &state, const std::string &name, llvm::FunctionType *signature)
     : IRBuilder(state.module.getContext()), state_(state), entry_(getContext()) {
-  auto *signature =
-      returns == Returns::Integer
-          ? llvm::FunctionType::get(getInt64Ty(), {getPtrTy()}, false)
-          : llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty(), getInt64Ty()}, false);
   function_ =
       llvm::Function::Create(signature, llvm::Function::ExternalLinkage, name, state.module);
   function_->addFnAttr(llvm::Attribute::NoUnwind);
@@ -35,6 +45,12 @@ llvm::Type *StepEmitter::typeOf(ElemKind kind, int lanes) {
 
 Value *StepEmitter::multiplyAdd(Value *position, int64_t factor, Value *start) {
   return CreateNSWAdd(CreateNSWMul(position, index(factor)), start);
+}
+
+Value *StepEmitter::partOf(const Dim &extent, Value *first, int64_t length) {
+  if (isMultiple(extent, length))
+    return index(length);
+  return smaller(CreateNSWSub(size(extent), first), index(length));
 }
 
 Value *StepEmitter::size(const Dim &dim) {
@@ -108,6 +124,28 @@ Value *StepEmitter::loadEntry(Value *table, Value *position) {
   return loadConstant(getInt64Ty(), CreateGEP(getInt64Ty(), table, position));
 }
 
+void StepEmitter::prefetch(Value *address) {
+  constexpr int toSecondLevel = 2;
+  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                  {address, getInt32(0), getInt32(toSecondLevel), getInt32(1)});
+}
+
+void StepEmitter::callShared(const std::string &name, const Values &arguments,
+                             const std::function<void(StepEmitter &, const Values &)> &define) {
+  if (!state_.module.getFunction(name)) {
+    std::vector<llvm::Type *> types(arguments.size());
+    std::ranges::transform(arguments, types.begin(), &Value::getType);
+    StepEmitter callee(state_, name, llvm::FunctionType::get(getVoidTy(), types, false));
+    callee.function_->setLinkage(llvm::Function::InternalLinkage);
+    Values parameters;
+    for (llvm::Argument &parameter : callee.function_->args())
+      parameters.push_back(&parameter);
+    define(callee, parameters);
+    callee.CreateRetVoid();
+  }
+  CreateCall(state_.module.getFunction(name), arguments);
+}
+
 Value *StepEmitter::primitive(Primitive which, std::initializer_list<Value *> operands) {
   return emitPrimitive(*this, target(), which, operands);
 }
@@ -172,10 +210,18 @@ Values StepEmitter::ifAtLeast(const Dim &dim, int64_t least, const Side &then,
                               const Side &otherwise) {
   if (DimRange bounds = dim.bounds(); bounds.lowest >= least || bounds.highest < least)
     return bounds.lowest >= least ? then() : otherwise();
+  return ifElse(CreateICmpSGE(size(dim), index(least)), then, otherwise);
+}
+
+void StepEmitter::ifThen(Value *condition, const std::function<void()> &then) {
+  ifElse(condition, [&] { return then(), Values(); }, [] { return Values(); });
+}
+
+Values StepEmitter::ifElse(Value *condition, const Side &then, const Side &otherwise) {
   std::array<llvm::BasicBlock *, 3> blocks{};
   for (llvm::BasicBlock *&block : blocks)
     block = llvm::BasicBlock::Create(getContext(), "", function_);
-  CreateCondBr(CreateICmpSGE(size(dim), index(least)), blocks[0], blocks[1]);
+  CreateCondBr(condition, blocks[0], blocks[1]);
   std::array<Values, 2> results;
   for (size_t side = 0; side < results.size(); ++side) {
     SetInsertPoint(blocks[side]);

@@ -58,6 +58,8 @@ public:
   /// and may be read MemoryPlan::slack bytes past its end.
   Value *scratch(int64_t bytes);
   Value *smaller(Value *a, Value *b) { return CreateBinaryIntrinsic(llvm::Intrinsic::smin, a, b); }
+  /// How much of `extent` a block of `length` covers, from `first` on. That is a multiple of it.
+  Value *partOf(const Dim &extent, Value *first, int64_t length);
   Value *multiplyAdd(Value *position, int64_t factor, Value *start);
 
   Value *elementAddress(BufferId buffer, Value *offset);
@@ -70,6 +72,13 @@ public:
   Value *loadConstant(llvm::Type *type, Value *address);
   /// From a constant table of int64.
   Value *loadEntry(Value *table, Value *position);
+  /// Into the second-level cache. Any address will do.
+  void prefetch(Value *address);
+
+  /// Calls the module's function of this name, which `define` emits the first time. It has no
+  /// frame.
+  void callShared(const std::string &name, const Values &arguments,
+                  const std::function<void(StepEmitter &, const Values &)> &define);
 
   Value *primitive(Primitive which, std::initializer_list<Value *> operands);
   /// sum + a * b, in one rounding where the program allows it.
@@ -86,6 +95,8 @@ public:
   /// Emits only the side that can be taken, if that is known. Both sides give the same types.
   using Side = std::function<Values()>;
   Values ifAtLeast(const Dim &dim, int64_t least, const Side &then, const Side &otherwise);
+  Values ifElse(Value *condition, const Side &then, const Side &otherwise);
+  void ifThen(Value *condition, const std::function<void()> &then);
   /// The tiles that this call was asked for. There is at least one.
   Value *firstTile() const { return function_->getArg(1); }
   Value *endTile() const { return function_->getArg(2); }
@@ -95,6 +106,7 @@ public:
   Value *blockStart(Value *position, int64_t length, const Dim &extent);
 
 private:
+  StepEmitter(ModuleState &state, const std::string &name, llvm::FunctionType *signature);
   Value *bufferAddress(BufferId id);
 
   ModuleState &state_;

@@ -34,6 +34,13 @@ constexpr std::array usedFeatures = {
 } // namespace
 
 Result<Target> Target::named(const std::string &name) {
+  if (llvm::StringRef emulated = name;
+      emulated.consume_front("emulate:") && !emulated.contains(':')) {
+    Target target = QC_TRY(named(emulated.str()));
+    Target host = QC_TRY(named("native"));
+    std::erase_if(target.usable_, [&](std::string_view feature) { return !host.has(feature); });
+    return target;
+  }
   llvm::StringMap<bool> available;
   Target target;
   if (name == "native") {
@@ -54,13 +61,14 @@ Result<Target> Target::named(const std::string &name) {
   for (const Feature &feature : usedFeatures)
     if (available.lookup(feature.name))
       target.features_.insert(feature.name);
+  target.usable_ = target.features_;
   return target;
 }
 
 std::array<int64_t, QcFeatureWords> Target::requiredFeatures() const {
   std::array<int64_t, QcFeatureWords> words{};
   for (const Feature &feature : usedFeatures)
-    if (has(feature.name)) {
+    if (canUse(feature.name)) {
       words[feature.word] |= int64_t{1} << feature.bit;
       words[QcXcr0] |= feature.savedState;
     }
@@ -76,9 +84,11 @@ std::unique_ptr<llvm::TargetMachine> Target::createMachine() const {
     LLVMInitializeX86AsmPrinter();
     LLVMInitializeX86AsmParser();
   });
-  std::string features = has("avx512f") ? "+sse2,+evex512" : "+sse2";
-  for (std::string_view feature : features_)
+  std::string features = canUse("avx512f") ? "+sse2,+evex512" : "+sse2";
+  for (std::string_view feature : usable_)
     features += concat(",+", feature);
+  // Otherwise LLVM splits vpdpwssd in two to shorten a latency that a tile of sums hides anyway.
+  features += ",+fast-dpwssd";
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   std::string unused;

@@ -60,10 +60,10 @@ std::vector<int32_t> WeightMatrix::row(int64_t group, int64_t channel) const {
   return values;
 }
 
-int32_t WeightMatrix::startingSum(std::span<const int32_t> row) const {
+int64_t WeightMatrix::startingSum(std::span<const int32_t> row) const {
   if (inputOffset_ == 0)
     return 0;
-  return static_cast<int32_t>(-inputOffset_ * std::accumulate(row.begin(), row.end(), int64_t{0}));
+  return -inputOffset_ * std::accumulate(row.begin(), row.end(), int64_t{0});
 }
 
 } // namespace qc::cpu

@@ -38,7 +38,7 @@ public:
 
   /// Kernels multiply raw input codes, and make up for their offset before they start:
   /// sum((x - offset) * w) = sum(x * w) - offset * sum(w). Either part may wrap, as the whole fits.
-  int32_t startingSum(std::span<const int32_t> row) const;
+  int64_t startingSum(std::span<const int32_t> row) const;
 
 private:
   Tensor weights_;

@@ -1,0 +1,405 @@
+#include "Microkernel.h"
+
+#include <llvm/IR/Module.h>
+
+namespace qc::cpu {
+namespace {
+
+using enum DotMethod;
+
+constexpr int64_t cacheLine = 64;
+/// A run up to this long is written out, so that its first products need no addition.
+constexpr int64_t maxUnrolledRun = 16;
+constexpr int64_t stepsPerRound = 4;
+
+class MicrokernelEmitter {
+public:
+  MicrokernelEmitter(StepEmitter &step, const Microkernel &kernel)
+      : step_(step), kernel_(kernel), format_(kernel.format), lanes_(step.target().lanes()),
+        columns_(kernel.vectors * lanes_), size_(kernel.rows * kernel.vectors),
+        laneType_(
+            step.typeOf(format_.method == Floats ? ElemKind::Float32 : ElemKind::Int32, lanes_)),
+        sumType_(format_.hasWideSums() ? step.typeOf(ElemKind::Float64, lanes_) : laneType_) {}
+
+  void emit(const Microkernel::Operands &operands) {
+    operands_ = operands;
+    for (int row = 0; row < kernel_.rows; ++row)
+      rows_.push_back(
+          step_.load(step_.getPtrTy(), step_.advance(operands.rows, row * sizeof(void *))));
+    Cursor at{operands.panels, step_.index(0), operands.ahead};
+    repeat(operands.panelCount, at, [&](Value *panel) {
+      Value *header = at.weights;
+      Value *input = at.input;
+      Place sums{step_.advance(operands.sums,
+                               step_.CreateNSWMul(panel, step_.index(kernel_.sumsPanelStride))),
+                 kernel_.sumsRowStride};
+      at.weights = step_.advance(header, format_.headerBytes() * columns_);
+      if (format_.hasBlocks)
+        sumBlocks(at, sums);
+      else
+        sumPanel(at, header, sums);
+      at = {step_.advance(header, format_.columnBytes() * columns_),
+            plus(input, kernel_.inputPanelStride), at.ahead};
+    });
+  }
+
+private:
+  /// What the loops carry. `sums` is empty between runs.
+  struct Cursor {
+    Value *weights;
+    Value *input; ///< In bytes from each row's address.
+    Value *ahead;
+    Values sums;
+  };
+
+  /// A tile of sums in memory. With no stride, one row serves all.
+  struct Place {
+    Value *first;
+    int64_t rowStride;
+  };
+
+  using Finish = std::function<void(int, Value *)>;
+
+  Value *plus(Value *value, int64_t more) { return step_.CreateNSWAdd(value, step_.index(more)); }
+
+  static Values flattened(const Cursor &at) {
+    Values values = {at.weights, at.input, at.ahead};
+    values.insert(values.end(), at.sums.begin(), at.sums.end());
+    return values;
+  }
+  static Cursor cursorOf(const Values &values) {
+    return {values[0], values[1], values[2], {values.begin() + 3, values.end()}};
+  }
+
+  /// The body moves `at`.
+  void repeat(Value *count, Cursor &at, const std::function<void(Value *)> &body) {
+    at = cursorOf(step_.loop(step_.index(0), count, flattened(at),
+                             [&](Value *position, const Values &carried) {
+                               at = cursorOf(carried);
+                               body(position);
+                               return flattened(at);
+                             }));
+  }
+  void repeat(int64_t count, Cursor &at, const std::function<void(Value *)> &body) {
+    if (count > 1)
+      repeat(step_.index(count), at, body);
+    else if (count == 1)
+      body(step_.index(0));
+  }
+
+  Value *addressIn(const Place &place, int i) {
+    return step_.advance(place.first, i / kernel_.vectors * place.rowStride +
+                                          i % kernel_.vectors * lanes_ * format_.sumBytes());
+  }
+  /// Volatile, or LLVM would move a tile into registers that there are not.
+  Value *read(const Place &place, int i, llvm::Type *type = nullptr) {
+    return step_.CreateAlignedLoad(type ? type : sumType_, addressIn(place, i), llvm::Align(1),
+                                   true);
+  }
+  void write(const Place &place, int i, Value *sum) {
+    step_.CreateAlignedStore(sum, addressIn(place, i), llvm::Align(1), true);
+  }
+
+  void sumPanel(Cursor &at, Value *header, const Place &sums) {
+    Value *input = at.input;
+    auto addSegments = [&] {
+      repeat(format_.segments, at, [&](Value *segment) {
+        if (format_.segments > 1)
+          at.input = step_.CreateNSWAdd(input, step_.loadEntry(operands_.tables, segment));
+        addSegment(at, sums);
+      });
+      if (format_.hasCorrections)
+        addCorrections(at, header, sums);
+    };
+    std::optional<Place> starts;
+    if (format_.hasHeader)
+      starts = {step_.advance(header, columns_ * stepBytes), 0};
+    sumFrom(at, starts, sums, addSegments, [&](int i, Value *sum) { write(sums, i, sum); });
+  }
+
+  void sumBlocks(Cursor &at, const Place &totals) {
+    llvm::Type *floats = step_.typeOf(ElemKind::Float32, lanes_);
+    Place sums{step_.onStack(llvm::ArrayType::get(sumType_, size_)), columns_ * stepBytes};
+    for (int i = 0; i < size_; ++i)
+      write(totals, i, llvm::Constant::getNullValue(floats));
+    repeat(format_.segments, at, [&](Value *block) {
+      Place starts{at.weights, 0};
+      Value *next = step_.advance(at.weights, format_.segmentBytes() * columns_);
+      Place scales{step_.advance(next, -columns_ * stepBytes), 0};
+      at.weights = step_.advance(at.weights, columns_ * stepBytes);
+      at.input = step_.loadEntry(operands_.tables, block);
+      auto addScaled = [&](int i, Value *sum) {
+        write(totals, i,
+              step_.addProduct(read(totals, i, floats), step_.CreateSIToFP(sum, floats),
+                               read(scales, i, floats)));
+      };
+      sumFrom(at, starts, sums, [&] { addSegment(at, sums); }, addScaled);
+      at.weights = next;
+    });
+  }
+
+  /// Gives `finish` each complete sum, unless it is a panel's and lies in `sums` already.
+  void sumFrom(Cursor &at, const std::optional<Place> &starts, const Place &sums,
+               const std::function<void()> &addAll, const Finish &finish) {
+    bool isOneRun = format_.stepsPerSegment <= format_.runLength && !format_.hasCorrections &&
+                    (format_.segments == 1 || format_.hasBlocks);
+    if (format_.keepsSumsInMemory() && isOneRun)
+      return addRun(at, format_.stepsPerSegment, format_.storage, *starts, finish);
+    Values first;
+    for (int i = 0; i < size_; ++i)
+      first.push_back(!starts               ? llvm::Constant::getNullValue(sumType_)
+                      : i < kernel_.vectors ? read(*starts, i)
+                                            : first[i % kernel_.vectors]);
+    if (!format_.keepsSumsInMemory()) {
+      at.sums = first;
+      addAll();
+      for (int i = 0; i < size_; ++i)
+        finish(i, at.sums[i]);
+      at.sums.clear();
+      return;
+    }
+    for (int i = 0; i < size_; ++i)
+      write(sums, i, first[i]);
+    addAll();
+    for (int i = 0; format_.hasBlocks && i < size_; ++i)
+      finish(i, read(sums, i));
+  }
+
+  void addSegment(Cursor &at, const Place &sums) {
+    int64_t steps = format_.stepsPerSegment;
+    int64_t run = format_.keepsSumsInMemory() ? format_.runLength : steps;
+    repeat(steps / run, at, [&](Value *) { addStretch(at, run, format_.storage, sums); });
+    if (steps % run != 0)
+      addStretch(at, steps % run, format_.storage, sums);
+  }
+
+  void addCorrections(Cursor &at, Value *header, const Place &sums) {
+    auto field = [&](size_t offset) {
+      return step_.load(step_.getInt64Ty(), step_.advance(header, offset));
+    };
+    Value *count = field(offsetof(CorrectionList, count));
+    at.weights = step_.advance(operands_.tables, field(offsetof(CorrectionList, start)));
+    Values before = flattened(at);
+    auto addAll = [&] {
+      repeat(count, at, [&](Value *) {
+        Value *place = step_.advance(at.weights, format_.plainStepBytes() * columns_);
+        Value *ahead = at.ahead;
+        at.input = step_.load(step_.getInt64Ty(), place);
+        addStretch(at, 1, WeightStorage::Plain, sums);
+        at.weights = step_.advance(place, sizeof(int64_t));
+        at.ahead = ahead;
+      });
+      return flattened(at);
+    };
+    at = cursorOf(step_.ifElse(step_.CreateIsNotNull(count), addAll, [&] { return before; }));
+  }
+
+  /// Adds to the sums, wherever the format keeps them. In memory, the steps are one run.
+  void addStretch(Cursor &at, int64_t steps, WeightStorage storage, const Place &sums) {
+    if (format_.keepsSumsInMemory())
+      addRun(at, steps, storage, sums, [&](int i, Value *sum) { write(sums, i, sum); });
+    else
+      addSteps(at, steps, storage);
+  }
+
+  void addRun(Cursor &at, int64_t steps, WeightStorage storage, const Place &earlier,
+              const Finish &finish) {
+    if (steps <= maxUnrolledRun) {
+      at.sums.assign(size_, nullptr);
+      addRound(at, steps, storage);
+    } else {
+      at.sums.assign(size_, llvm::Constant::getNullValue(laneType_));
+      addSteps(at, steps, storage);
+    }
+    for (int i = 0; i < size_; ++i)
+      finish(i, format_.hasWideSums()
+                    ? step_.CreateFAdd(step_.CreateSIToFP(at.sums[i], sumType_), read(earlier, i))
+                    : step_.CreateAdd(addPairs(at.sums[i]), read(earlier, i)));
+    at.sums.clear();
+  }
+
+  void addSteps(Cursor &at, int64_t steps, WeightStorage storage) {
+    int64_t rounds = steps < 2 * stepsPerRound ? 0 : steps / stepsPerRound;
+    repeat(rounds, at, [&](Value *) { addRound(at, stepsPerRound, storage); });
+    addRound(at, steps - rounds * stepsPerRound, storage);
+  }
+
+  void addRound(Cursor &at, int64_t steps, WeightStorage storage) {
+    int64_t bytes = steps * format_.bytesPerStep() * columns_;
+    int64_t lines = ceilDiv(bytes, cacheLine * kernel_.sharers);
+    for (int64_t position = 0; position < steps; ++position) {
+      for (int64_t line = ceilDiv(lines * position, steps); line * steps < lines * (position + 1);
+           ++line)
+        step_.prefetch(step_.advance(at.ahead, line * cacheLine));
+      for (int part = 0; part < weightParts(format_.method); ++part)
+        addStep(
+            at.sums, [&](int row) { return loadInput(at, row, position, part); },
+            [&](int vector) { return loadWeights(at, storage, vector, position, part); });
+    }
+    at.weights = step_.advance(at.weights, bytes);
+    at.input = plus(at.input, steps * stepBytes);
+    at.ahead = step_.advance(at.ahead, step_.CreateMul(operands_.aheadPerStep, step_.index(steps)));
+  }
+
+  Value *asWords(Value *lanes) {
+    return step_.CreateBitCast(lanes, step_.typeOf(ElemKind::Int16, 2 * lanes_));
+  }
+  Value *asLanes(Value *packed) { return step_.CreateBitCast(packed, laneType_); }
+
+  Value *loadInput(const Cursor &at, int row, int64_t position, int part) {
+    Value *address = step_.advance(step_.advance(rows_[row], at.input), position * stepBytes);
+    Value *x = step_.CreateVectorSplat(lanes_, step_.load(laneType_->getScalarType(), address));
+    if (format_.method != WidenedBytes)
+      return x;
+    return asLanes(part == 0 ? step_.CreateAnd(asWords(x), 0xff) : step_.CreateLShr(asWords(x), 8));
+  }
+
+  Value *loadWeights(const Cursor &at, WeightStorage storage, int vector, int64_t position,
+                     int part) {
+    auto load = [&](int64_t row, int bytes) {
+      return step_.load(step_.typeOf(ElemKind::Int8, bytes * lanes_),
+                        step_.advance(at.weights, (row * columns_ + vector * lanes_) * bytes));
+    };
+    if (storage == WeightStorage::Plain)
+      return asLanes(load(position * weightParts(format_.method) + part, stepBytes));
+    if (storage == WeightStorage::Bytes)
+      return asLanes(step_.CreateSExt(load(position, stepBytes / 2),
+                                      step_.typeOf(ElemKind::Int16, 2 * lanes_)));
+    Value *both = load(position / 2, stepBytes);
+    Value *nibbles = step_.CreateAnd(step_.CreateLShr(both, position % 2 * 4), 0x0f);
+    return asLanes(step_.CreateSub(nibbles, llvm::ConstantInt::get(both->getType(), 8)));
+  }
+
+  /// Holds the operands of the tile's shorter side. Two multiplications and then their two
+  /// additions is the order that spreads best over a processor's units, and fences keep it.
+  void addStep(Values &sums, const std::function<Value *(int)> &inputOf,
+               const std::function<Value *(int)> &weightsOf) {
+    bool holdsWeights = kernel_.vectors <= kernel_.rows;
+    Values held;
+    for (int i = 0; i < std::min(kernel_.rows, kernel_.vectors); ++i)
+      held.push_back(holdsWeights ? weightsOf(i) : inputOf(i));
+    for (int outer = 0; outer < std::max(kernel_.rows, kernel_.vectors); ++outer) {
+      Value *passing = holdsWeights ? inputOf(outer) : weightsOf(outer);
+      for (size_t first = 0; first < held.size(); first += 2) {
+        std::vector<Term> terms;
+        for (size_t i = first; i < std::min(first + 2, held.size()); ++i)
+          terms.push_back(holdsWeights
+                              ? Term{&sums[outer * kernel_.vectors + i], passing, held[i]}
+                              : Term{&sums[i * kernel_.vectors + outer], held[i], passing});
+        addTerms(terms);
+      }
+    }
+  }
+
+  struct Term {
+    Value **sum; ///< Null at the start of a run.
+    Value *input;
+    Value *weights;
+  };
+
+  void addTerms(const std::vector<Term> &terms) {
+    Values results;
+    for (const Term &term : terms)
+      results.push_back(format_.isFused ? multiplyAndAdd(term) : multiply(term));
+    if (!format_.isFused && *terms[0].sum) {
+      results = emitFence(step_, step_.target(), results);
+      for (size_t i = 0; i < terms.size(); ++i)
+        results[i] = add(*terms[i].sum, results[i]);
+    }
+    results = emitFence(step_, step_.target(), results);
+    for (size_t i = 0; i < terms.size(); ++i)
+      *terms[i].sum = results[i];
+  }
+
+  Value *multiplyAndAdd(const Term &term) {
+    Value *sum = *term.sum ? *term.sum : llvm::Constant::getNullValue(laneType_);
+    if (format_.method == Floats)
+      return step_.addProduct(sum, term.input, term.weights);
+    return step_.primitive(format_.method == Bytes ? Primitive::DotBytes : Primitive::DotWords,
+                           {sum, term.input, term.weights});
+  }
+
+  Value *multiply(const Term &term) {
+    if (format_.method == Floats)
+      return step_.CreateFMul(term.input, term.weights);
+    if (format_.method != BytePairs)
+      return step_.primitive(Primitive::MultiplyWordPairs, {term.input, term.weights});
+    Value *pairs = step_.primitive(Primitive::MultiplyBytePairs, {term.input, term.weights});
+    return format_.runLength == 1 ? addPairs(pairs) : pairs;
+  }
+
+  Value *add(Value *sum, Value *product) {
+    if (format_.method == Floats)
+      return step_.CreateFAdd(sum, product);
+    if (format_.method == BytePairs && format_.runLength > 1)
+      return asLanes(step_.CreateAdd(asWords(sum), asWords(product)));
+    return step_.CreateAdd(sum, product);
+  }
+
+  /// The sum of each lane's two words.
+  Value *addPairs(Value *words) {
+    return step_.primitive(Primitive::MultiplyWordPairs,
+                           {words, llvm::ConstantInt::get(laneType_, 0x10001)});
+  }
+
+  StepEmitter &step_;
+  const Microkernel &kernel_;
+  const PanelFormat &format_;
+  int lanes_;
+  int64_t columns_;
+  int size_;
+  llvm::Type *laneType_;
+  llvm::Type *sumType_;
+  Microkernel::Operands operands_{};
+  Values rows_;
+};
+
+std::string nameOf(const Microkernel &kernel) {
+  const PanelFormat &format = kernel.format;
+  Extents fields = {static_cast<int>(format.method),
+                    static_cast<int>(format.storage),
+                    format.runLength,
+                    format.segments,
+                    format.stepsPerSegment,
+                    format.hasHeader,
+                    format.hasBlocks,
+                    format.hasCorrections,
+                    format.isFused,
+                    kernel.rows,
+                    kernel.vectors,
+                    kernel.sumsRowStride,
+                    kernel.sumsPanelStride,
+                    kernel.inputPanelStride,
+                    kernel.sharers};
+  return concat("microkernel.", join(fields, "."));
+}
+
+} // namespace
+
+void Microkernel::call(StepEmitter &step, const Operands &operands) const {
+  // A round has no fewer prefetches than one.
+  Microkernel kernel = *this;
+  kernel.sharers = std::min(sharers, maxUnrolledRun);
+  Values arguments = {operands.rows,
+                      operands.panels,
+                      operands.panelCount,
+                      operands.sums,
+                      operands.tables ? operands.tables : operands.panels,
+                      operands.ahead,
+                      operands.aheadPerStep};
+  step.callShared(nameOf(kernel), arguments, [&](StepEmitter &callee, const Values &given) {
+    MicrokernelEmitter(callee, kernel)
+        .emit({given[0], given[1], given[2], given[3], given[4], given[5], given[6]});
+  });
+}
+
+void forSmallestFit(StepEmitter &step, std::span<const int> sizes, Value *needed,
+                    const std::function<void(int)> &body) {
+  if (sizes.size() == 1)
+    return body(sizes[0]);
+  step.ifElse(
+      step.CreateICmpSGT(needed, step.index(sizes[1])), [&] { return body(sizes[0]), Values(); },
+      [&] { return forSmallestFit(step, sizes.subspan(1), needed, body), Values(); });
+}
+
+} // namespace qc::cpu

@@ -1,0 +1,40 @@
+// The inner loops of a product with constant weights: a few rows of input by a series of panels.
+// Each shape of them is one function, which all the steps of a module share.
+#pragma once
+
+#include "PanelFormat.h"
+#include "StepEmitter.h"
+
+namespace qc::cpu {
+
+struct Microkernel {
+  PanelFormat format;
+  int rows;
+  int vectors;
+  /// In bytes: from one row of sums to the next, and how far the sums and the input move from one
+  /// panel to the next.
+  int64_t sumsRowStride;
+  int64_t sumsPanelStride;
+  int64_t inputPanelStride = 0;
+  /// At least this many tiles share the fetching of the weights that come next.
+  int64_t sharers = 1;
+
+  struct Operands {
+    Value *rows; ///< An array with the address of each row.
+    Value *panels;
+    Value *panelCount; ///< At least 1.
+    Value *sums;
+    Value *tables; ///< PackedWeights::tables, if the format needs them.
+    /// What to prefetch, and how many bytes of it during each step.
+    Value *ahead;
+    Value *aheadPerStep;
+  };
+
+  void call(StepEmitter &step, const Operands &operands) const;
+};
+
+/// Runs `body` for the smallest of `sizes` that is at least `needed`. The largest comes first.
+void forSmallestFit(StepEmitter &step, std::span<const int> sizes, Value *needed,
+                    const std::function<void(int)> &body);
+
+} // namespace qc::cpu

@@ -1,0 +1,75 @@
+// How constant weights lie in memory for a microkernel, and the arithmetic that it does with them.
+//
+// A panel holds the weights of a few registers' worth of columns, as rows of 32-bit lanes:
+// - a header: where the panel's corrections are, and the starting sums;
+// - the steps of each segment. With blocks, a segment has its own starting sums before it and its
+//   scales after it.
+//
+// The input is read where it lies. Each output row starts at its own address, and from there all
+// rows read the same contiguous segments, so a convolution needs no copy of its patches.
+#pragma once
+
+#include "MatrixTiling.h"
+#include "qc/Support/Arithmetic.h"
+#include "qc/Tensor/ElemKind.h"
+
+#include <algorithm>
+
+namespace qc::cpu {
+
+enum class WeightStorage {
+  Plain,
+  /// For bytes: each holds the weights of two steps, the first in its low half, each 8 too high.
+  Nibbles,
+  /// For words: as bytes, which are widened on their way to a register.
+  Bytes,
+};
+
+struct PanelFormat {
+  DotMethod method;
+  bool isFused; ///< One instruction multiplies and adds.
+  WeightStorage storage = WeightStorage::Plain;
+  /// How many steps are summed in narrow lanes before these are widened: byte pairs from 16 bits to
+  /// int32, and words from int32 to float64. It is 0 where the lanes hold the whole sum.
+  int64_t runLength = 0;
+  int64_t segments = 1;
+  int64_t stepsPerSegment = 0;
+  bool hasHeader = true;
+  /// Each segment is a block with a sum and a scale of its own.
+  bool hasBlocks = false;
+  /// Weights that would spoil a run are left out of it, and come afterwards as steps of their own.
+  /// Each such correction is a plain step's weights and then its place in the input, as an int64.
+  bool hasCorrections = false;
+
+  /// Words in runs give float64 sums, which hold their integers exactly.
+  bool hasWideSums() const { return method == DotMethod::Words && runLength > 0; }
+  /// Widening after every step is cheap enough to leave the sums in registers.
+  bool keepsSumsInMemory() const { return hasWideSums() || runLength > 1; }
+  int64_t sumBytes() const { return hasWideSums() ? 8 : 4; }
+  int64_t weightsPerStep() const {
+    return method == DotMethod::Floats ? 1 : method == DotMethod::Words ? 2 : 4;
+  }
+
+  // These count bytes for one column.
+  int64_t plainStepBytes() const { return stepBytes * weightParts(method); }
+  int64_t bytesPerStep() const {
+    return storage == WeightStorage::Plain ? plainStepBytes() : stepBytes / 2;
+  }
+  int64_t headerBytes() const { return !hasHeader ? 0 : stepBytes + (hasBlocks ? 0 : sumBytes()); }
+  int64_t segmentBytes() const {
+    return stepsPerSegment * bytesPerStep() + (hasBlocks ? 2 * stepBytes : 0);
+  }
+  int64_t columnBytes() const {
+    return roundUp(headerBytes() + segments * segmentBytes(), stepBytes);
+  }
+
+  int64_t steps() const { return segments * stepsPerSegment; }
+};
+
+/// The first row of a header.
+struct CorrectionList {
+  int64_t start; ///< In bytes from the product's tables.
+  int64_t count;
+};
+
+} // namespace qc::cpu

@@ -1,0 +1,93 @@
+#include "SafeRuns.h"
+
+#include <algorithm>
+
+namespace qc::cpu {
+namespace {
+
+/// Inputs of 255 against the like-signed weights of a lane and 0 against the others are the worst,
+/// and 255 * 128 is the most that fits 16 bits.
+constexpr int32_t bytePairLimit = 128;
+
+int32_t asWord(int32_t weight) { return std::clamp<int32_t>(weight, INT16_MIN, INT16_MAX); }
+
+} // namespace
+
+SafeRuns::SafeRuns(const PanelFormat &format, int64_t columns, int64_t largestInput)
+    : isBytePairs_(format.method == DotMethod::BytePairs), runLength_(format.runLength),
+      stepSize_(columns * format.weightsPerStep()),
+      limit_(isBytePairs_ ? bytePairLimit : INT32_MAX / std::max<int64_t>(largestInput, 1)),
+      positive_(stepSize_), negative_(stepSize_) {}
+
+std::vector<SafeRuns::Correction> SafeRuns::extractCorrections(std::span<int32_t> weights) {
+  std::vector<Correction> corrections;
+  int64_t steps = std::ssize(weights) / stepSize_;
+  auto correct = [&](int64_t step) {
+    corrections.push_back({step, takeSafePart(weights.subspan(step * stepSize_, stepSize_))});
+  };
+  // A 16-bit code less its offset may need 17 bits.
+  for (size_t i = 0; !isBytePairs_ && i < weights.size(); ++i)
+    while (weights[i] != asWord(weights[i]))
+      correct(i / stepSize_);
+  for (int64_t first = 0; runLength_ > 0 && first < steps; first += runLength_) {
+    auto run = weights.subspan(first * stepSize_, std::min(runLength_, steps - first) * stepSize_);
+    while (std::optional<int64_t> step = findWorstStep(run))
+      correct(first + *step);
+  }
+  return corrections;
+}
+
+/// By how much a lane's positive weights, and its negative ones, are too large.
+std::pair<int32_t, int32_t> SafeRuns::excessOf(int32_t positive, int32_t negative) const {
+  if (isBytePairs_)
+    return {std::max(positive - limit_, 0), std::max(negative - limit_, 0)};
+  int32_t excess = std::max(positive + negative - limit_, 0);
+  return {excess, excess};
+}
+
+/// The step whose removal helps the run most, unless it is safe.
+std::optional<int64_t> SafeRuns::findWorstStep(std::span<const int32_t> run) {
+  std::ranges::fill(positive_, 0);
+  std::ranges::fill(negative_, 0);
+  const int64_t size = stepSize_;
+  int32_t *positive = positive_.data();
+  int32_t *negative = negative_.data();
+  for (const int32_t *step = run.data(); step != run.data() + run.size(); step += size)
+    for (int64_t i = 0; i < size; ++i) {
+      positive[i] += std::max(step[i], 0);
+      negative[i] += std::max(-step[i], 0);
+    }
+  std::vector<int64_t> relief;
+  for (int64_t i = 0; i < size; i += 2) {
+    auto [over, under] = excessOf(positive[i] + positive[i + 1], negative[i] + negative[i + 1]);
+    if (over + int64_t{under} == 0)
+      continue;
+    relief.resize(run.size() / size);
+    for (size_t step = 0; step < relief.size(); ++step) {
+      int32_t a = run[step * size + i];
+      int32_t b = run[step * size + i + 1];
+      relief[step] += std::min(over, std::max(a, 0) + std::max(b, 0)) +
+                      std::min(under, std::max(-a, 0) + std::max(-b, 0));
+    }
+  }
+  if (relief.empty())
+    return std::nullopt;
+  return std::ranges::max_element(relief) - relief.begin();
+}
+
+/// A correction costs the same however many lanes it serves, so it takes all that it can.
+std::vector<int32_t> SafeRuns::takeSafePart(std::span<int32_t> step) const {
+  std::vector<int32_t> taken(step.size());
+  for (size_t i = 0; i < step.size(); i += 2) {
+    int32_t a = asWord(step[i]);
+    int32_t b = asWord(step[i + 1]);
+    if (excessOf(std::max(a, 0) + std::max(b, 0), std::max(-a, 0) + std::max(-b, 0)) !=
+        std::pair(0, 0))
+      b = 0;
+    step[i] -= taken[i] = a;
+    step[i + 1] -= taken[i + 1] = b;
+  }
+  return taken;
+}
+
+} // namespace qc::cpu

@@ -1,0 +1,320 @@
+#include "Winograd.h"
+
+#include "Microkernel.h"
+#include "ProductEpilogue.h"
+#include "WinogradWeights.h"
+
+#include <bit>
+
+namespace qc::cpu {
+namespace {
+
+enum Axis { ImageAxis, DownAxis, AcrossAxis, ColumnAxis };
+
+constexpr int64_t cacheLine = 64;
+/// The weights that stay in the first-level cache while a batch's rows pass, and how far ahead of
+/// them the next are fetched.
+constexpr int64_t stretchBytes = 8 << 10;
+constexpr int64_t prefetchBytes = 16 << 10;
+/// Fewer tiles than this share out badly among threads.
+constexpr int64_t enoughTiles = 8;
+
+/// Integer lanes, for WinogradAxis.
+struct Lanes {
+  StepEmitter *step;
+  Value *value;
+
+  Lanes operator+(const Lanes &other) const { return {step, step->CreateAdd(value, other.value)}; }
+  Lanes operator-(const Lanes &other) const { return {step, step->CreateSub(value, other.value)}; }
+  Lanes operator<<(int bits) const { return {step, step->CreateShl(value, bits)}; }
+};
+
+/// Applies `down` to each column of a grid, and `across` to each row of the result.
+void transformGrid(int height, int width, const std::function<Lanes(int, int)> &load,
+                   const std::function<std::vector<Lanes>(const std::vector<Lanes> &)> &down,
+                   const std::function<std::vector<Lanes>(const std::vector<Lanes> &)> &across,
+                   const std::function<void(int, int, Value *)> &store) {
+  std::vector<std::vector<Lanes>> rows;
+  for (int x = 0; x < width; ++x) {
+    std::vector<Lanes> column;
+    for (int y = 0; y < height; ++y)
+      column.push_back(load(y, x));
+    column = down(column);
+    rows.resize(column.size());
+    for (size_t y = 0; y < column.size(); ++y)
+      rows[y].push_back(column[y]);
+  }
+  for (int y = 0; y < std::ssize(rows); ++y)
+    for (int x = 0; const Lanes &result : across(rows[y]))
+      store(y, x++, result.value);
+}
+
+/// Modulo 2^32, by Newton's method.
+uint32_t inverseOf(uint32_t odd) {
+  uint32_t inverse = odd;
+  while (inverse * odd != 1)
+    inverse *= 2 - inverse * odd;
+  return inverse;
+}
+
+class WinogradEmitter {
+public:
+  WinogradEmitter(StepEmitter &step, const Kernel &kernel, const Exprs &axes,
+                  const WinogradProblem &problem, const WinogradPlan &plan)
+      : step_(step), problem_(problem), plan_(plan), product_(plan.product),
+        input_(std::get<Contraction>(kernel.form).input),
+        inputStrides_(OperandStrides(step.program(), kernel, input_).reduced),
+        epilogue_(step, withAxes(kernel, axes).stores, ColumnAxis, problem.columns,
+                  ElemKind::Int32),
+        lanes_(step.target().lanes()), inputPointBytes_(2 * roundUp(problem.channels, 2 * lanes_)),
+        productPointBytes_(stepBytes * roundUp(product_.blockColumns, lanes_)),
+        // An odd number of lines keeps the patches apart in the cache's sets.
+        inputPatchBytes_(roundUp(plan.points() * inputPointBytes_, cacheLine) | cacheLine),
+        productPatchBytes_(roundUp(plan.points() * productPointBytes_, cacheLine) | cacheLine) {
+    input_.index = substituteAxes(input_.index, axes);
+  }
+
+  /// A step's tile is one batch by a part of the columns. A call transforms each of its batches
+  /// once, so the parts are few.
+  StepShape emit(const WeightMatrix &weights) {
+    weights_ = step_.addConstant(packWinogradWeights(plan_, weights, lanes_));
+    if (input_.offset != 0)
+      starts_ = step_.addConstant(packWinogradStarts(plan_, weights, lanes_));
+    inputs_ = step_.scratch(plan_.patchesPerBatch * inputPatchBytes_);
+    products_ = step_.scratch(plan_.patchesPerBatch * productPatchBytes_);
+    sums_ = step_.scratch(plan_.down.outputs * plan_.across.outputs * productPointBytes_);
+    rows_ = step_.onStack(llvm::ArrayType::get(step_.getPtrTy(), product_.tileRows));
+    Dim batches = ceilDiv(plan_.patches, plan_.patchesPerBatch);
+    int64_t blocks = ceilDiv(problem_.columns, product_.blockColumns);
+    int64_t parts = std::clamp<int64_t>(
+        ceilDiv(enoughTiles, ceilDiv(plan_.typicalPatches, plan_.patchesPerBatch)), 1,
+        ceilDiv(blocks, 2));
+    step_.forEachTile([&](Value *tile) {
+      Value *part = step_.CreateURem(tile, step_.index(parts));
+      firstPatch_ = times(step_.CreateUDiv(tile, step_.index(parts)), plan_.patchesPerBatch);
+      patchCount_ = step_.partOf(plan_.patches, firstPatch_, plan_.patchesPerBatch);
+      step_.ifThen(
+          step_.CreateOr(step_.CreateIsNull(part), step_.CreateICmpEQ(tile, step_.firstTile())),
+          [&] {
+            forEachPatch([&](Value *patch, const Values &at) { transformInput(patch, at); });
+          });
+      auto firstBlock = [&](Value *of) {
+        return step_.CreateUDiv(times(of, blocks), step_.index(parts));
+      };
+      step_.loop(firstBlock(part), firstBlock(plus(part, 1)),
+                 [&](Value *block) { emitBlock(block); });
+    });
+    return {batches * parts, plan_.cycles * plan_.patches.bounds().highest / plan_.typicalPatches,
+            concat("Winograd F(", plan_.down.outputs, "x", plan_.across.outputs, ", 3x3), ",
+                   product_.describe())};
+  }
+
+private:
+  Value *times(Value *value, int64_t factor) {
+    return step_.CreateNSWMul(value, step_.index(factor));
+  }
+  Value *plus(Value *value, int64_t more) { return step_.CreateNSWAdd(value, step_.index(more)); }
+
+  /// The body gets the patch's place in the batch, and the position of its first output.
+  void forEachPatch(const std::function<void(Value *, const Values &)> &body) {
+    Exprs parts = unflattenIndex(Expr::axis(0, plan_.patches),
+                                 {problem_.images, ceilDiv(problem_.height, plan_.down.outputs),
+                                  ceilDiv(problem_.width, plan_.across.outputs)});
+    step_.loop(step_.index(0), patchCount_, [&](Value *patch) {
+      ExprEmitter position(step_, {{step_.CreateNSWAdd(firstPatch_, patch)}});
+      body(patch, {position.emit(parts[0]), position.emit(parts[1] * plan_.down.outputs),
+                   position.emit(parts[2] * plan_.across.outputs)});
+    });
+  }
+
+  /// Past the last window, a patch repeats a row or column. That changes only outputs that are not
+  /// stored.
+  Values inputOffsets(const WinogradAxis &axis, const Dim &extent, Value *first, int64_t stride) {
+    Value *last = plus(step_.partOf(extent, first, axis.outputs), 1);
+    Values offsets;
+    for (int i = 0; i < axis.points(); ++i)
+      offsets.push_back(
+          times(i < 3 ? step_.index(i) : step_.smaller(step_.index(i), last), stride));
+    return offsets;
+  }
+
+  void transformInput(Value *patch, const Values &at) {
+    Value *corner = ExprEmitter(step_, {at}).address(input_.buffer, input_.index);
+    Values down = inputOffsets(plan_.down, problem_.height, at[DownAxis], inputStrides_[0]);
+    Values across = inputOffsets(plan_.across, problem_.width, at[AcrossAxis], inputStrides_[1]);
+    int words = 2 * lanes_;
+    step_.loop(ceilDiv(problem_.channels, words), [&](Value *vector) {
+      Value *from = step_.advance(corner, times(vector, words));
+      Value *to = step_.advance(
+          inputs_, step_.multiplyAdd(patch, inputPatchBytes_, times(vector, 2 * words)));
+      transformGrid(
+          plan_.down.points(), plan_.across.points(),
+          [&](int y, int x) {
+            Value *bytes = step_.load(step_.typeOf(ElemKind::UInt8, words),
+                                      step_.advance(step_.advance(from, across[x]), down[y]));
+            return Lanes{&step_, step_.CreateZExt(bytes, step_.typeOf(ElemKind::Int16, words))};
+          },
+          [&](const auto &x) { return plan_.down.transformInput(x); },
+          [&](const auto &x) { return plan_.across.transformInput(x); },
+          [&](int y, int x, Value *point) {
+            step_.CreateStore(
+                point, step_.advance(to, (y * plan_.across.points() + x) * inputPointBytes_));
+          });
+    });
+  }
+
+  void emitBlock(Value *block) {
+    Value *firstColumn = times(block, product_.blockColumns);
+    Value *columns = step_.partOf(problem_.columns, firstColumn, product_.blockColumns);
+    Value *vectors = step_.CreateUDiv(plus(columns, lanes_ - 1), step_.index(lanes_));
+    std::vector<int> widths = tileSizes(ceilDiv(problem_.columns, lanes_), product_.panelVectors);
+    Value *panels = step_.CreateUDiv(plus(columns, product_.panelColumns - 1),
+                                     step_.index(product_.panelColumns));
+    step_.loop(step_.index(0), panels, [&](Value *panel) {
+      forSmallestFit(step_, widths,
+                     step_.CreateNSWSub(vectors, times(panel, product_.panelVectors)),
+                     [&](int width) {
+                       multiplyPanel(firstColumn, times(panel, product_.panelColumns), width);
+                     });
+    });
+    forEachPatch([&](Value *patch, const Values &at) {
+      step_.loop(step_.index(0), vectors, [&](Value *vector) {
+        transformOutput(patch, firstColumn, times(vector, lanes_));
+      });
+      step_.loop(step_.index(0), step_.partOf(problem_.height, at[DownAxis], plan_.down.outputs),
+                 [&](Value *y) {
+                   step_.loop(step_.index(0),
+                              step_.partOf(problem_.width, at[AcrossAxis], plan_.across.outputs),
+                              [&](Value *x) {
+                                epilogue_.emitRow(
+                                    {at[ImageAxis], step_.CreateNSWAdd(at[DownAxis], y),
+                                     step_.CreateNSWAdd(at[AcrossAxis], x), firstColumn},
+                                    columns,
+                                    step_.advance(
+                                        sums_, times(step_.multiplyAdd(y, plan_.across.outputs, x),
+                                                     productPointBytes_)));
+                              });
+                 });
+    });
+  }
+
+  /// To a microkernel, the points are a series of panels with an input each.
+  void multiplyPanel(Value *firstColumn, Value *inBlock, int width) {
+    const PanelFormat &format = product_.format;
+    int64_t pointBytes = width * lanes_ * format.columnBytes();
+    int64_t tiles = plan_.patchesPerBatch / product_.tileRows;
+    int64_t together = plan_.points();
+    while (together > 1 && tiles > 1 &&
+           (together * pointBytes > stretchBytes || plan_.points() % together != 0))
+      --together;
+    Value *panel = step_.advance(weights_, times(step_.CreateNSWAdd(firstColumn, inBlock),
+                                                 plan_.points() * format.columnBytes()));
+    Value *tileCount =
+        step_.CreateUDiv(plus(patchCount_, product_.tileRows - 1), step_.index(product_.tileRows));
+    Value *share = step_.CreateUDiv(step_.index(together * pointBytes), tileCount);
+    Value *perStep = step_.CreateUDiv(plus(tileCount, width * lanes_ * stepBytes - 1), tileCount);
+    step_.loop(plan_.points() / together, [&](Value *stretch) {
+      Value *weights = step_.advance(panel, times(stretch, together * pointBytes));
+      step_.loop(step_.index(0), tileCount, [&](Value *tile) {
+        Value *first = times(tile, product_.tileRows);
+        // Rows past the last patch are in the scratch memory too, and nothing reads their sums.
+        for (int i = 0; i < product_.tileRows; ++i)
+          step_.CreateStore(
+              step_.advance(inputs_,
+                            step_.multiplyAdd(plus(first, i), inputPatchBytes_,
+                                              times(stretch, together * inputPointBytes_))),
+              step_.advance(rows_, i * sizeof(void *)));
+        Value *sums = step_.advance(
+            products_, step_.multiplyAdd(first, productPatchBytes_,
+                                         step_.multiplyAdd(stretch, together * productPointBytes_,
+                                                           times(inBlock, stepBytes))));
+        Value *ahead = step_.advance(weights, plus(step_.CreateMul(tile, share),
+                                                   std::max(prefetchBytes, together * pointBytes)));
+        forSmallestFit(
+            step_, tileSizes(plan_.patches, product_.tileRows),
+            step_.CreateNSWSub(patchCount_, first), [&](int height) {
+              Microkernel{format,           height, width, productPatchBytes_, productPointBytes_,
+                          inputPointBytes_, tiles}
+                  .call(step_,
+                        {rows_, weights, step_.index(together), sums, nullptr, ahead, perStep});
+            });
+      });
+    });
+  }
+
+  void transformOutput(Value *patch, Value *firstColumn, Value *inBlock) {
+    llvm::Type *type = step_.typeOf(ElemKind::Int32, lanes_);
+    Value *from = step_.advance(
+        products_, step_.multiplyAdd(patch, productPatchBytes_, times(inBlock, stepBytes)));
+    Value *to = step_.advance(sums_, times(inBlock, stepBytes));
+    int twos = std::countr_zero<unsigned>(plan_.factor());
+    transformGrid(
+        plan_.down.points(), plan_.across.points(),
+        [&](int y, int x) {
+          Value *point = step_.load(
+              type, step_.advance(from, (y * plan_.across.points() + x) * productPointBytes_));
+          if (starts_ && y == WinogradAxis::commonPoint && x == WinogradAxis::commonPoint)
+            point = step_.CreateAdd(
+                point, step_.load(type, step_.advance(
+                                            starts_, times(step_.CreateNSWAdd(firstColumn, inBlock),
+                                                           stepBytes))));
+          return Lanes{&step_, point};
+        },
+        [&](const auto &points) { return plan_.down.transformOutput(points); },
+        [&](const auto &points) { return plan_.across.transformOutput(points); },
+        [&](int y, int x, Value *scaled) {
+          Value *shifted = step_.CreateMul(
+              scaled, llvm::ConstantInt::get(type, inverseOf(plan_.factor() >> twos)));
+          step_.CreateStore(step_.CreateAShr(shifted, twos),
+                            step_.advance(to, (y * plan_.across.outputs + x) * productPointBytes_));
+        });
+  }
+
+  StepEmitter &step_;
+  const WinogradProblem &problem_;
+  const WinogradPlan &plan_;
+  const ProductPlan &product_;
+  Contraction::Operand input_;
+  Extents inputStrides_;
+  ProductEpilogue epilogue_;
+  int lanes_;
+  /// In the scratch memory, a patch has the channels of each point, or a block's columns.
+  int64_t inputPointBytes_, productPointBytes_, inputPatchBytes_, productPatchBytes_;
+  Value *weights_ = nullptr, *starts_ = nullptr;
+  Value *inputs_ = nullptr, *products_ = nullptr, *sums_ = nullptr, *rows_ = nullptr;
+  Value *firstPatch_ = nullptr, *patchCount_ = nullptr;
+};
+
+} // namespace
+
+std::optional<StepShape> emitWinograd(StepEmitter &step, const Kernel &kernel,
+                                      const WeightPacker &direct) {
+  const auto &contraction = std::get<Contraction>(kernel.form);
+  const ProductProblem &product = direct.problem();
+  ContractionAxes classes(kernel);
+  std::vector<int> rows = classes.rows;
+  if (product.input != ElemKind::UInt8 || !classes.groups.empty() || !classes.column ||
+      rows.size() < 2 || contraction.extents != Shape{3, 3, contraction.extents.back()})
+    return std::nullopt;
+  int down = rows[rows.size() - 2];
+  int across = rows.back();
+  OperandStrides strides(step.program(), kernel, contraction.input);
+  if (strides.reduced[0] != strides.parallel[down] ||
+      strides.reduced[1] != strides.parallel[across] || strides.reduced[2] != 1)
+    return std::nullopt;
+  rows.resize(rows.size() - 2);
+  Exprs axes(kernel.rank() + contraction.extents.size());
+  WinogradProblem problem{mergeAxes(kernel, rows, ImageAxis, axes),
+                          mergeAxes(kernel, {down}, DownAxis, axes),
+                          mergeAxes(kernel, {across}, AcrossAxis, axes),
+                          contraction.extents.back().value(),
+                          mergeAxes(kernel, {*classes.column}, ColumnAxis, axes).value(),
+                          product.weightBits,
+                          largestSumOf(direct.weights(), contraction.input.offset)};
+  std::optional<WinogradPlan> plan = planWinograd(step.target(), problem);
+  if (!plan || plan->cycles >= direct.cycles())
+    return std::nullopt;
+  return WinogradEmitter(step, kernel, axes, problem, *plan).emit(direct.weights());
+}
+
+} // namespace qc::cpu

@@ -1,0 +1,37 @@
+// Whether and how a 3x3 convolution with a stride of 1 runs as Winograd's products of 16-bit words.
+#pragma once
+
+#include "ProductPlan.h"
+#include "WinogradTransforms.h"
+
+#include <optional>
+
+namespace qc::cpu {
+
+struct WinogradProblem {
+  Dim images, height, width; ///< Of the output.
+  int64_t channels;
+  int64_t columns;
+  int weightBits;
+  /// No sum is further from zero, for any input.
+  int64_t largestSum;
+};
+
+struct WinogradPlan {
+  WinogradAxis down, across;
+  /// Of each point's product, whose rows are patches: the outputs of one transform.
+  ProductPlan product;
+  Dim patches;
+  /// The patches that are transformed together, and share one pass over the weights.
+  int64_t patchesPerBatch;
+  int64_t typicalPatches;
+  double cycles; ///< For that many.
+
+  int points() const { return down.points() * across.points(); }
+  int factor() const { return down.factor() * across.factor(); }
+};
+
+/// The fastest form that is exact, if there is one.
+std::optional<WinogradPlan> planWinograd(const Target &target, const WinogradProblem &problem);
+
+} // namespace qc::cpu

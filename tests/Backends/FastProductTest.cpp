@@ -1,0 +1,255 @@
+// Each fast form of a product with constant weights is taken where it should be, and is exact on
+// the inputs that are worst for it.
+#include "Trial.h"
+
+#include <cmath>
+
+namespace qc::test {
+namespace {
+
+using enum ElemKind;
+
+Quantization unscaled(ElemKind storage, int32_t offset = 0) {
+  return Quantization::perTensor(storage, 1, offset);
+}
+
+Tensor codesOf(const Array &values, const Quantization &grid) {
+  Tensor codes(Type(grid, shapeOf(values.extents)));
+  visitKind(grid.storage, [&]<typename T>(T) {
+    std::ranges::transform(values.values, codes.mutableValues<T>().begin(),
+                           [](double value) { return static_cast<T>(value); });
+  });
+  return codes;
+}
+
+RunOptions on(const std::string &cpu, int threads = 1) {
+  return {"cpu", {threads, "emulate:" + cpu}};
+}
+
+/// Without VNNI and with it, at each vector width.
+const Setups families = {on("nehalem"), on("haswell", 3), on("alderlake"), on("skylake-avx512", 2),
+                         on("cascadelake")};
+
+/// Random filters in which every full run has `load` of one sign in each lane.
+Array fullRuns(const Extents &shape, int64_t runLength, int load, Random &random) {
+  Array weights(shape, Numbers(shape[0] * shape[1] * shape[2] * shape[3]));
+  int64_t taps = shape[2] * shape[3];
+  for (int64_t window = 0; window < shape[0] * taps; ++window)
+    for (int64_t first = 0; first < shape[1]; first += 4 * runLength)
+      for (int64_t lane : {0, 2}) {
+        int64_t steps = std::min(runLength, (shape[1] - first) / 4);
+        double sign = window / taps % 2 == 0 ? 1 : -1;
+        for (int unit = 0; unit < load; ++unit) {
+          int64_t channel = first + 4 * random.integer(0, steps - 1) + lane + unit % 2;
+          weights.values[(window / taps * shape[1] + channel) * taps + window % taps] += sign;
+        }
+      }
+  return weights;
+}
+
+/// A batch of the highest code, the lowest, the two by the sign of the first filter's weights, the
+/// reverse of that, and random codes.
+Tensor worstInputs(const Array &weights, const Extents &size, const Quantization &grid,
+                   Random &random) {
+  const Extents &n = weights.extents;
+  return codesOf(Array({5, n[1], size[0], size[1]},
+                       [&](const Extents &i) -> double {
+                         bool isPositive = weights({0, i[1], i[2] % n[2], i[3] % n[3]}) > 0;
+                         if (i[0] == 4)
+                           return random.integer(grid.lowestCode(), grid.highestCode());
+                         return std::array{true, false, isPositive, !isPositive}[i[0]]
+                                    ? grid.highestCode()
+                                    : grid.lowestCode();
+                       }),
+                 grid);
+}
+
+void addConvolution(Trial &t, const Tensor &weights, const Extents &size, const Quantization &grid,
+                    int64_t stride, Random &random) {
+  Tensor x = worstInputs(weights, size, grid, random);
+  int64_t pad = weights.extents()[2] / 2;
+  Window window{{stride, stride}, {pad, pad, pad, 0}, {1, 1}};
+  t.expect(t.conv(t.given(x), t.constant(weights), {}, window), convolved(x, weights, window));
+}
+
+testing::AssertionResult takes(Trial &t, const std::string &cpu, const std::string &algorithm) {
+  std::string taken = t.algorithms(on(cpu));
+  return taken.find(algorithm) != std::string::npos ? testing::AssertionSuccess()
+                                                    : testing::AssertionFailure()
+                                                          << "'" << algorithm << "' is not among\n"
+                                                          << taken;
+}
+
+TEST(FastProduct, FindsTheLongestSafeRun) {
+  struct Case {
+    int64_t run;
+    Extents weights;
+  };
+  Random random(1);
+  // Some windows have positions that are no whole number of runs.
+  for (const auto &[run, shape] : std::vector<Case>{{1, {16, 64, 1, 1}},
+                                                    {2, {16, 64, 1, 1}},
+                                                    {4, {19, 24, 3, 3}},
+                                                    {8, {40, 72, 1, 1}},
+                                                    {8, {8, 20, 3, 3}},
+                                                    {16, {16, 128, 1, 1}}}) {
+    Trial t;
+    addConvolution(t, codesOf(fullRuns(shape, run, 128, random), unscaled(Int8)), {5, 7},
+                   unscaled(UInt8, 43), 2, random);
+    EXPECT_TRUE(takes(t, "haswell", concat("byte pairs in runs of ", run, ",")));
+    t.check(run == 4 ? families : Setups{on("haswell")});
+  }
+}
+
+TEST(FastProduct, CorrectsForWeightsThatSpoilARun) {
+  Random random(2);
+  for (int64_t run : {1, 8}) {
+    Array weights = fullRuns({100, 256, 1, 1}, run, 128, random);
+    // One is just too large, in the last panel, and the others are as large as can be.
+    weights.values.back() -= 1;
+    weights.values[0] = weights.values[1] = 127;
+    weights.values[256 + 6] = weights.values[256 + 7] = -128;
+    Trial t;
+    addConvolution(t, codesOf(weights, unscaled(Int8)), {3, 3}, unscaled(UInt8), 1, random);
+    EXPECT_TRUE(takes(t, "haswell", concat("runs of ", run, " with corrections")));
+    t.check({on("nehalem"), on("haswell", 2), on("skylake-avx512")});
+  }
+}
+
+TEST(FastProduct, SpendsNothingOnRunsWithDotProducts) {
+  Random random(3);
+  Trial t;
+  addConvolution(t, codesOf(fullRuns({32, 32, 1, 1}, 8, 128, random), unscaled(Int8)), {2, 2},
+                 unscaled(UInt8), 1, random);
+  EXPECT_TRUE(takes(t, "alderlake", "byte dots,"));
+  EXPECT_TRUE(takes(t, "cascadelake", "byte dots,"));
+}
+
+TEST(FastProduct, SixteenBitsRunAsWords) {
+  struct Case {
+    Quantization input, weights;
+    int64_t lowest, highest;
+    std::string algorithm;
+  };
+  Random random(4);
+  for (const auto &[input, grid, lowest, highest, algorithm] : std::vector<Case>{
+           {unscaled(Int16, -32768), unscaled(Int8), -9, 9, "words,"},
+           {unscaled(Int16, 0x1234), unscaled(Int8), -128, -120, "words in runs of 256,"},
+           {unscaled(UInt16, 77), unscaled(Int16), 2040, 2047, "words in runs of 16,"},
+           {unscaled(Int16, 32767), unscaled(Int16), -32767, 32767, "words in runs of 1,"},
+           {unscaled(Int16), unscaled(Int16), -32768, -32767,
+            "words in runs of 1 with corrections"},
+           {unscaled(Int16, -5), unscaled(Int16, 32767), -32768, 32767, "with corrections"},
+           {unscaled(UInt8, 3), unscaled(Int16), -2047, 2047, "words,"},
+           {unscaled(Int8, -128), unscaled(Int16), 32000, 32767, "words in runs of 128,"}}) {
+    Trial t;
+    addConvolution(t, random.integers(Type(grid, {21, 101, 3, 3}), lowest, highest), {4, 4}, input,
+                   1, random);
+    EXPECT_TRUE(takes(t, "haswell", algorithm));
+    t.check({on("x86-64"), on("haswell", 2), on("cascadelake")});
+  }
+}
+
+TEST(FastProduct, SixteenBitSumsRequantizeAsInTheInterpreter) {
+  Random random(5);
+  Trial t;
+  Tensor x = random.integers(Type(unscaled(Int16, 11), {2, 40, 4, 5}));
+  Tensor w = random.integers(Type(unscaled(Int16), {40, 9, 3, 3}), -2047, 2047);
+  Tensor grouped = random.integers(Type(unscaled(Int16), {18, 20, 3, 3}), -2047, 2047);
+  Tensor bias = random.integers(Type(unscaled(Int32), {18}));
+  Window window{{2, 2}, {1, 1, 1, 1}, {1, 1}};
+  for (float scale : {0x1p22F, 3e6F}) {
+    Quantization result = Quantization::perTensor(Int16, scale, 1);
+    Attributes attributes = {{"strides", window.strides}, {"pads", window.pads}, {"group", 2}};
+    t.expect(t.quantized(result).op("Conv", {t.given(x), t.constant(grouped), t.constant(bias)},
+                                    attributes),
+             withBias(convolved(x, grouped, window, 2), bias, 1));
+    t.expect(t.quantized(result).op("ConvTranspose", {t.given(x), t.constant(w)}, attributes),
+             convolvedTransposed(x, w, window, {0, 0}, 2));
+  }
+  t.check();
+}
+
+TEST(Winograd, IsExactAtTheEndsOfItsRanges) {
+  struct Case {
+    Extents weights, size;
+    int32_t offset;
+    std::string form;
+  };
+  Random random(6);
+  // 255 * 128 * 9 * 114 is the most that fits the 26 bits of F(4x4, 3x3).
+  for (const auto &[shape, size, offset, form] :
+       std::vector<Case>{{{16, 114, 3, 3}, {8, 9}, 0, "F(4x4"},
+                         {{16, 115, 3, 3}, {8, 9}, 0, "F(2x4"},
+                         {{43, 37, 3, 3}, {11, 16}, 200, "F(4x4"},
+                         {{24, 32, 3, 3}, {2, 21}, 128, "F(2x4"},
+                         {{72, 48, 3, 3}, {2, 3}, 255, "F(2x2"}}) {
+    // The first filters are even, and checkered, which is worst for the transforms.
+    Array weights(shape, [&](const Extents &i) -> double {
+      bool isDark = (i[2] + i[3]) % 2 == 0;
+      return i[0] < 4 ? (std::array{false, true, isDark, !isDark}[i[0]] ? 127 : -128)
+                      : random.integer(-128, 127);
+    });
+    Trial t;
+    addConvolution(t, codesOf(weights, unscaled(Int8)), size, unscaled(UInt8, offset), 1, random);
+    EXPECT_TRUE(takes(t, "haswell", "Winograd " + form));
+    t.check(offset == 200 ? families : Setups{on("haswell", 2)});
+  }
+}
+
+TEST(Winograd, SharesBatchesAndColumnsAmongThreads) {
+  Random random(7);
+  Trial t;
+  addConvolution(t, random.integers(Type(unscaled(Int8), {136, 32, 3, 3})), {10, 13},
+                 unscaled(UInt8, 7), 1, random);
+  EXPECT_TRUE(takes(t, "haswell", "Winograd"));
+  t.check({on("haswell"), on("haswell", 3)});
+}
+
+TEST(FastProduct, ServesEverySizeInARange) {
+  Random random(8);
+  Quantization grid = unscaled(UInt8, 9);
+  Tensor filters = random.integers(Type(unscaled(Int8), {24, 32, 3, 3}));
+  Tensor matrix = codesOf(fullRuns({40, 32, 1, 1}, 4, 128, random), unscaled(Int8));
+  Window padded{{1, 1}, {1, 1, 1, 1}, {1, 1}};
+  Window plain{{1, 1}, Ints(4), {1, 1}};
+  Builder b;
+  ValueId x =
+      b.input("x", Type(grid, {1, 32, Dim::symbol("h", {1, 40}), Dim::symbol("w", {1, 40})}));
+  b.output("windows", b.conv(x, b.constant(filters), {}, padded));
+  b.output("points", b.conv(x, b.constant(matrix), {}, plain));
+  Runner runner = must(Runner::create(must(b.finish()), on("haswell", 2)));
+  for (int64_t round = 0; round < 16; ++round) {
+    Tensor input =
+        random.integers(Type(grid, {1, 32, round < 8 ? 1 : random.integer(1, 14), round % 8 + 1}));
+    std::vector<Tensor> outputs = must(runner.run({&input, 1}));
+    EXPECT_EQ(outputs[0].toVector<double>(), convolved(input, filters, padded).values);
+    EXPECT_EQ(outputs[1].toVector<double>(), convolved(input, matrix, plain).values);
+    EXPECT_TRUE(
+        std::ranges::any_of(must(runner.runTimed({&input, 1})), [](const KernelTime &kernel) {
+          return kernel.algorithm.starts_with("Winograd");
+        }));
+  }
+}
+
+TEST(FastProduct, RandomLayersAreExactOnEveryFamily) {
+  Random random(9);
+  for (int round = 0; round < 10; ++round) {
+    Trial t;
+    for (int layer = 0; layer < 3; ++layer) {
+      int64_t taps = random.pick({1, 1, 2, 3});
+      int64_t reach = random.pick({7, 14, 30, 70, 127});
+      Tensor w = random.integers(
+          Type(unscaled(Int8, random.pick({0, 0, 0, 5})),
+               {random.integer(1, 300 / (taps * taps)), random.integer(1, 70), taps, taps}),
+          -reach - 1, reach);
+      addConvolution(t, w, {random.integer(1, 5), random.integer(2, 6)},
+                     unscaled(random.pick({UInt8, Int8, Int16}), random.integer(0, 127)),
+                     random.integer(1, 2), random);
+    }
+    t.check({families[round % families.size()]});
+  }
+}
+
+} // namespace
+} // namespace qc::test
