@@ -24,7 +24,7 @@ struct Quantizing {
 
   static Float factorOf(float scale) { return 1 / static_cast<Float>(scale); }
   static Code convert(float real, Float reciprocal, Float offset) {
-    using Bits = std::conditional_t<(sizeof(Code) < 4), uint32_t, uint64_t>;
+    using Bits = std::conditional_t<(sizeof(Code) < 4), int32_t, int64_t>;
     // Adding this leaves no fraction bits, which rounds half to even. The integer is then the low
     // bits of the sum.
     constexpr Float rounder = Float(1.5) / std::numeric_limits<Float>::epsilon();
@@ -32,8 +32,9 @@ struct Quantizing {
     constexpr auto highest = rounder + static_cast<Float>(std::numeric_limits<Code>::max());
     Float steps = real * reciprocal;
     Float code = (std::isnan(steps) ? 0 : steps) + rounder + offset;
-    code = code > lowest ? code : lowest;
-    return static_cast<Code>(std::bit_cast<Bits>(code < highest ? code : highest));
+    // Positive floats are in the order of their bits, and negative ones have negative bits.
+    return static_cast<Code>(std::clamp(std::bit_cast<Bits>(code), std::bit_cast<Bits>(lowest),
+                                        std::bit_cast<Bits>(highest)));
   }
 };
 
@@ -60,12 +61,7 @@ template <typename Way, typename Parameters>
 [[gnu::always_inline]] inline void convertRun(const typename Way::From *__restrict from,
                                               typename Way::To *__restrict to, int64_t count,
                                               Parameters factors, Parameters offsets) {
-  constexpr int64_t lanes = 16;
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes)
-    for (int64_t lane = i; lane < i + lanes; ++lane)
-      to[lane] = Way::convert(from[lane], factors[lane], offsets[lane]);
-  for (; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i)
     to[i] = Way::convert(from[i], factors[i], offsets[i]);
 }
 
