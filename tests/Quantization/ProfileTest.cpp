@@ -180,6 +180,15 @@ TEST(ProfileFile, CanBeWrittenByHand) {
               expected);
 }
 
+TEST(ProfileFile, CanBeWrittenByAScript) {
+  Profile expected{.tensors = {{"a", {{0, 1}}}, {"null", {{0, 1}}}}};
+  EXPECT_TRUE(must(parseProfile("model: null\nimages:\ntensors:\n  a: &id001\n    histogram: ~\n"
+                                "    max: 1.0\n    min: 1.0e-50\n  null: *id001\n")) == expected);
+  EXPECT_TRUE(
+      must(parseProfile(R"({"tensors": {"a": {"min":0,"max":1}, "null":{"min":0,"max":1}}})")) ==
+      expected);
+}
+
 TEST(ProfileFile, NamesTheLineOfAFault) {
   auto entry = [](const std::string &more) { return "tensors:\n  x: {min: 0, " + more + "}\n"; };
   auto histogram = [&](const std::string &more) {
@@ -196,12 +205,21 @@ TEST(ProfileFile, NamesTheLineOfAFault) {
       {"tensors:\n  x: {min: 0", "line 2: "},
       {"tensors: {}\n---\ntensors: {}", "line 3: a profile is one YAML document"},
       {entry("max: 1") + "  x: {min: 0, max: 1}", "line 3: duplicated"},
-      {entry("mx: 1"), "line 2: missing required key 'max'"},
+      {entry("mx: 1"), "line 2: unknown key 'mx'"},
+      {entry(""), "line 2: missing required key 'max'"},
+      {entry("max:1"), "line 2: unknown key 'max:1'; put a space"},
+      {entry("max: 1_000"), "line 2: expected a finite float32 number, found '1_000'"},
+      {"tensors:\n  x:\n    min:\n    max: 1", "line 3: expected a finite"},
+      {"tensors:\n  x:\n\tmin: 0", "line 3: YAML is indented with spaces"},
+      {"tensors:\n  x: *y", "line 2: no anchor is named 'y'"},
+      {"tensors: {}\nshard: {index: 3, count: 2}", "line 2: a shard's index"},
+      {entry("max: 1, channels: {axis: 1, min: [], max: [], empty: [0]}"),
+       "line 2: there is no channel 0"},
       {entry("max: -1"), "line 2: min is greater than max"},
       {entry("max: nan"), "line 2: expected a finite"},
       {entry("max: 1e39"), "line 2: expected a finite"},
       {entry("max: 1, name_hex: zz"), "line 2: name_hex"},
-      {entry("max: 1, \"a\\nb\": 1"), "line 2: unknown key 'a\\nb'"},
+      {entry("max: 1, \"a\\nb\": 1"), "line 2: unknown key 'a\\x0ab'"},
       {entry("max: 1, channels: {axis: 1, min: [0], max: []}"), "line 2: channels need"},
       {entry("max: 1, channels: {axis: 1, min: [], max: [], sum: [1]}"),
        "line 2: channels need one sum"},
