@@ -1,8 +1,7 @@
-// qc-quantize: turns a float model into an int8 one, and says how well that went.
+// qc-quantize: turns a float model into an integer one, and says how well that went.
 #include "Common/Digest.h"
 #include "Common/Samples.h"
-#include "qc/Quantization/Fidelity.h"
-#include "qc/Quantization/Profiler.h"
+
 #include "qc/Transforms/Transforms.h"
 
 #include <cmath>
@@ -10,13 +9,12 @@
 namespace qc::tools {
 namespace {
 
-/// Fidelity settles long before this many, and measuring it runs both models.
-constexpr int64_t maxFidelitySamples = 64;
-
 void reportProducts(const QuantizeSummary &summary, Job &job) {
   job.line("Multiply-adds: ", fixed(100 * summary.int8Share(), 1), "% in 8 bits, ",
+           fixed(100 * summary.int16Share(), 1), "% in 16 bits, ",
            fixed(100 * summary.floatShare(), 1), "% in float");
   job.json["multiply_add_shares"] = {{"int8", summary.int8Share()},
+                                     {"int16", summary.int16Share()},
                                      {"float", summary.floatShare()}};
   job.json["left_in_float"] = Json::array();
   for (const auto &[node, reason] : summary.leftInFloat) {
@@ -36,20 +34,55 @@ void reportFourBitWeights(const Graph &quantized, Job &job) {
   job.json["four_bit_products"] = count;
 }
 
-void reportFidelity(const std::vector<OutputFidelity> &outputs, int64_t sampleCount,
-                    std::string_view sampleKind, Job &job) {
-  job.line("Fidelity (SQNR against float), measured on ", counted(sampleCount, sampleKind), ":");
-  job.json["fidelity_samples"] = sampleCount;
-  for (const auto &[name, sqnr] : outputs) {
-    job.line("  output ", quote(name), ": ", sqnr == INFINITY ? "exact" : fixed(sqnr, 1) + " dB");
+/// Callers need the scale and offset of an input or an output that holds codes.
+void reportPorts(const Graph &quantized, const QuantizeOptions &options, Job &job) {
+  auto report = [&](const std::string &name, const Type &type) {
+    if (!options.ioTypes.contains(name))
+      return;
+    job.line("  ", quote(name), " is ", type);
+    Json &port = job.json["io_types"][name] = {{"type", nameOf(type.kind())}};
+    if (type.isQuantized())
+      port.update(
+          {{"scale", type.quantization().scales[0]}, {"offset", type.quantization().offsets[0]}});
+  };
+  for (ValueId input : quantized.inputs())
+    report(quantized.value(input).name, quantized.type(input));
+  for (const Output &output : quantized.outputs())
+    report(output.name, quantized.type(output.value));
+}
+
+std::string inDecibels(double sqnr) { return sqnr == INFINITY ? "exact" : fixed(sqnr, 1) + " dB"; }
+
+void reportFidelity(const QuantizeSummary &summary, Job &job) {
+  job.json["fidelity_checked"] = summary.checkedSamples > 0;
+  if (summary.checkedSamples == 0) {
+    job.line("Fidelity was not checked: that takes --data");
+    return;
+  }
+  job.line("Fidelity (SQNR against float) on ", counted(summary.checkedSamples, "sample"),
+           summary.setAsideSamples == summary.checkedSamples
+               ? " set aside"
+               : concat(", ", summary.setAsideSamples, " of them set aside"),
+           summary.floor ? concat(", and a floor of ", *summary.floor, " dB:") : ", and no floor:");
+  job.json["fidelity_samples"] = summary.checkedSamples;
+  job.json["samples_set_aside"] = summary.setAsideSamples;
+  if (summary.floor)
+    job.json["min_sqnr_db"] = *summary.floor;
+  for (const auto &[name, sqnr, judged, part] : summary.fidelity) {
+    job.line("  output ", quote(name), ": ", inDecibels(sqnr),
+             sqnr == INFINITY ? ""
+                              : concat("; ", inDecibels(judged), " against the variation of ",
+                                       part == name ? "its values" : "its part " + quote(part)));
     // JSON has no infinities.
     job.json["sqnr_db"][name] = std::clamp(sqnr, -999.0, 999.0);
+    job.json["judged_sqnr_db"][name] = std::clamp(judged, -999.0, 999.0);
   }
 }
 
 Status quantizeModel(const QuantizeRequest &request, Job &job) {
   auto [graph, floatSize, dataFiles] = QC_TRY(loadModel(request, job));
   QuantizeOptions options = request.quantize;
+  options.threads = request.run.compile.threads;
   options.modelDigest = QC_TRY(digestOf(request, dataFiles));
   QC_TRY(inFile(request.model, checkQuantizeRequest(graph, options)));
   std::optional<Samples> samples;
@@ -59,34 +92,26 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
   QC_TRY(job.outputs.check(request.output));
 
   bool hasProfile = !request.profile.empty();
-  bool calibrates = !hasProfile && !options.isDynamic;
-  Profile ranges;
-  if (hasProfile)
-    ranges = QC_TRY(loadProfile(request.profile));
-  if (calibrates)
-    ranges = QC_TRY(profile(graph, *samples, {request.run, options.modelDigest}, job.progress));
-  job.progress("Quantizing", 0, 0);
-  QuantizedModel model = QC_TRY(
-      inFile(hasProfile ? request.profile : request.model, quantize(graph, ranges, options)));
+  Profile ranges = hasProfile ? QC_TRY(loadProfile(request.profile)) : Profile();
 
-  std::vector<OutputFidelity> fidelity;
-  if (samples) {
-    fidelity =
-        QC_TRY(measureFidelity(graph, model.graph, *firstSamples(*samples, maxFidelitySamples),
-                               request.run, job.progress));
+  job.progress("Quantizing", 0, 0);
+  SampleUse use{request.run, hasProfile ? &ranges : nullptr, job.progress};
+  Result<QuantizedModel> outcome =
+      samples ? quantize(graph, *samples, options, use) : quantize(graph, ranges, options);
+  // An error in a sample names its own file.
+  bool blamesProfile = hasProfile && !outcome && outcome.error().message.starts_with("the profile");
+  QuantizedModel model =
+      QC_TRY(blamesProfile ? inFile(request.profile, std::move(outcome)) : std::move(outcome));
+  if (samples)
     samples->report(job);
-  }
   int64_t size = QC_TRY(stageOnnx(model.graph, request.output, job.outputs));
 
   reportProducts(model.summary, job);
   if (options.weightBits == 4)
     reportFourBitWeights(model.graph, job);
-  if (samples)
-    reportFidelity(fidelity, std::min(samples->expectedCount(), maxFidelitySamples),
-                   calibrates ? "calibration sample" : "sample", job);
-  else
-    job.line("Fidelity was not measured: that takes --data");
+  reportFidelity(model.summary, job);
   job.line("Wrote ", quote(request.output), ": ", byteSize(size), ", from ", byteSize(floatSize));
+  reportPorts(model.graph, options, job);
   job.json["float_bytes"] = floatSize;
   job.json["quantized_bytes"] = size;
   job.json["output"] = request.output;

@@ -1,8 +1,14 @@
 qc_library(Quantization
-  SOURCES Balancing.cpp Calibration.cpp ChannelAxes.cpp Digest.cpp Fidelity.cpp FourBitWeights.cpp
-          Demands.cpp GraphWriter.cpp IoTypes.cpp TargetRules.cpp
-          Histogram.cpp KeepFloat.cpp Outliers.cpp Parameters.cpp Placement.cpp Products.cpp
-          ProfileReader.cpp ProfileWriter.cpp YamlTree.cpp Profiler.cpp Quantizer.cpp EvenBins.cpp FixedPoint.cpp Lanes.cpp ProfileMerger.cpp RangeCosts.cpp RowScaler.cpp SampleLoop.cpp Statistics.cpp
-          WeightRounding.cpp Weights.cpp
+  SOURCES Calibration.cpp ChannelAxes.cpp Demands.cpp Digest.cpp Energies.cpp EvenBins.cpp
+          Fidelity.cpp FixedPoint.cpp GraphWriter.cpp Histogram.cpp IoTypes.cpp KeepFloat.cpp
+          Lanes.cpp OutputParts.cpp Parallel.cpp Parameters.cpp Placement.cpp Products.cpp
+          ProfileMerger.cpp ProfileReader.cpp ProfileWriter.cpp Profiler.cpp Quantizer.cpp
+          RangeCosts.cpp RowScaler.cpp SampleLoop.cpp Statistics.cpp TargetRules.cpp YamlTree.cpp
+          Tuning/Allocation.cpp Tuning/ChannelFactors.cpp Tuning/Equalization.cpp
+          Tuning/FloorSearch.cpp Tuning/Gradients.cpp Tuning/InputModels.cpp Tuning/InputStudy.cpp
+          Tuning/Ladders.cpp Tuning/Ranges.cpp Tuning/SampleSplit.cpp Tuning/Sites.cpp
+          Tuning/Study.cpp Tuning/StudyGraph.cpp Tuning/Tuner.cpp
+          Weights/CodeGrid.cpp Weights/InputMoments.cpp Weights/Matrices.cpp
+          Weights/ProductWeights.cpp Weights/Rounding.cpp
   PUBLIC qc::Backends qc::Data
   PRIVATE qc::Transforms qc::LLVM)

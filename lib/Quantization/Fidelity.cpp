@@ -1,51 +1,15 @@
-#include "qc/Quantization/Fidelity.h"
-
+// Runs two models side by side, and compares their outputs and the parts of those.
+#include "Energies.h"
+#include "FidelityMeter.h"
 #include "SampleLoop.h"
 
 #include "qc/Quantization/IoTypes.h"
 #include "qc/Support/StandardFloats.h"
-#include "qc/Tensor/Codes.h"
 
-#include <cmath>
-#include <limits>
+#include <algorithm>
 
 namespace qc {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
-std::vector<double> realValues(const Tensor &tensor) {
-  return (tensor.type().isQuantized() ? dequantizeTensor(tensor) : tensor).toVector<double>();
-}
-
-class Energies {
-public:
-  void add(const Tensor &reference, const Tensor &actual) {
-    std::vector<double> right = realValues(reference);
-    std::vector<double> ours = realValues(actual);
-    // Where the size depends on the data, what only one side has is all error.
-    right.resize(std::max(right.size(), ours.size()));
-    ours.resize(right.size());
-    for (size_t i = 0; i < right.size(); ++i) {
-      if (std::isfinite(right[i]) && std::isfinite(ours[i])) {
-        signal_ += right[i] * right[i];
-        noise_ += (ours[i] - right[i]) * (ours[i] - right[i]);
-      } else if (right[i] != ours[i] && !(std::isnan(right[i]) && std::isnan(ours[i]))) {
-        noise_ = infinity;
-      }
-    }
-  }
-
-  double sqnr() const {
-    if (noise_ == 0)
-      return infinity;
-    return noise_ == infinity ? -infinity : 10 * std::log10(signal_ / noise_);
-  }
-
-private:
-  double signal_ = 0;
-  double noise_ = 0;
-};
 
 bool hasSizeFromData(const Graph &graph, ValueId value) {
   std::set<std::string> names;
@@ -56,39 +20,106 @@ bool hasSizeFromData(const Graph &graph, ValueId value) {
 
 } // namespace
 
+FidelityMeter::FidelityMeter(const Graph &reference, RunOptions options)
+    : reference_(&reference), options_(std::move(options)), parts_(findOutputParts(reference)) {
+  options_.compile.isReproducible = true;
+}
+
+Result<FidelityMeter> FidelityMeter::create(const Graph &reference, RunOptions options) {
+  FidelityMeter meter(reference, std::move(options));
+  meter.shown_ = QC_TRY(meter.show(reference));
+  return meter;
+}
+
+Result<FidelityMeter::Shown> FidelityMeter::show(Graph graph) const {
+  // A name longer than every output's cannot be taken.
+  std::string prefix = "#";
+  for (const Output &output : graph.outputs())
+    prefix.resize(std::max(prefix.size(), output.name.size()), '#');
+  std::vector<std::optional<size_t>> positions;
+  for (auto [output, part] : parts_) {
+    const Value &wanted = reference_->value(part);
+    std::optional<ValueId> found = graph.findValue(wanted.name);
+    if (part == reference_->outputs()[output].value) {
+      positions.emplace_back(output);
+    } else if (found && graph.type(*found).shape() == wanted.type.shape()) {
+      positions.emplace_back(graph.outputs().size());
+      QC_TRY(graph.addOutput(concat(prefix, positions.size()), *found));
+    } else {
+      positions.emplace_back();
+    }
+  }
+  return Shown{QC_TRY(Runner::create(std::move(graph), options_)), std::move(positions)};
+}
+
+Result<std::vector<double>> FidelityMeter::variations(SampleSource &samples,
+                                                      const Progress &progress) {
+  std::vector<Energies> energies(parts_.size());
+  auto add = [&](std::span<const Tensor> inputs) -> Status {
+    std::vector<Tensor> results = QC_TRY(shown_->runner.run(inputs));
+    for (size_t i = 0; i < parts_.size(); ++i)
+      energies[i].add(results[*shown_->positions[i]], results[*shown_->positions[i]]);
+    return {};
+  };
+  int64_t count = QC_TRY(forEachSample(samples, {&shown_->runner}, "measuring", progress, add));
+  std::vector<double> variations(parts_.size());
+  for (size_t i = 0; i < parts_.size(); ++i)
+    variations[i] = energies[i].variation() / static_cast<double>(count);
+  return variations;
+}
+
+Result<std::vector<OutputFidelity>>
+FidelityMeter::measure(const Graph &quantized, SampleSource &samples, const Progress &progress) {
+  const std::vector<Output> &outputs = reference_->outputs();
+  if (!std::ranges::equal(outputs, quantized.outputs(), {}, &Output::name, &Output::name))
+    return invalidInput("the two models have different outputs");
+  Shown other = QC_TRY(show(quantized));
+  std::vector<Energies> ofOutputs(outputs.size()), ofParts(parts_.size());
+  auto compare = [&](std::span<const Tensor> inputs) -> Status {
+    std::vector<Tensor> right = QC_TRY(shown_->runner.run(inputs));
+    std::vector<Tensor> ours = QC_TRY(
+        other.runner.run(QC_TRY(adaptInputs(*reference_, quantized, inputs, options_.states))));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (right[i].extents() != ours[i].extents() &&
+          !hasSizeFromData(*reference_, outputs[i].value))
+        return invalidInput("output ", quote(outputs[i].name), " is ", right[i].type(),
+                            " in one model and ", ours[i].type(), " in the other");
+      ofOutputs[i].add(right[i], ours[i]);
+    }
+    for (size_t i = 0; i < parts_.size(); ++i)
+      if (other.positions[i] >= outputs.size())
+        ofParts[i].add(right[*shown_->positions[i]], ours[*other.positions[i]]);
+    return {};
+  };
+  QC_TRY(forEachSample(samples, {&shown_->runner, &other.runner}, "comparing", progress, compare));
+
+  std::vector<OutputFidelity> fidelities(outputs.size());
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    OutputFidelity &fidelity = fidelities[parts_[i].output];
+    bool isWhole = other.positions[i] == parts_[i].output;
+    double sqnr = (isWhole ? ofOutputs[parts_[i].output] : ofParts[i]).sqnrOfVariation();
+    if (other.positions[i] && (fidelity.worstPart.empty() || sqnr < fidelity.judgedSqnr)) {
+      fidelity.judgedSqnr = sqnr;
+      fidelity.worstPart =
+          isWhole ? outputs[parts_[i].output].name : reference_->value(parts_[i].value).name;
+    }
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (fidelities[i].worstPart.empty())
+      fidelities[i] = {.judgedSqnr = ofOutputs[i].sqnrOfVariation(), .worstPart = outputs[i].name};
+    fidelities[i].name = outputs[i].name;
+    fidelities[i].sqnr = ofOutputs[i].sqnr();
+  }
+  return fidelities;
+}
+
 Result<std::vector<OutputFidelity>> measureFidelity(const Graph &reference, const Graph &quantized,
                                                     SampleSource &samples,
                                                     const RunOptions &options,
                                                     const Progress &progress) {
-  const std::vector<Output> &outputs = reference.outputs();
-  if (!std::ranges::equal(outputs, quantized.outputs(), {}, &Output::name, &Output::name))
-    return invalidInput("the two models have different outputs");
   return guardMemory([&]() -> Result<std::vector<OutputFidelity>> {
     StandardFloats floats;
-    RunOptions run = options;
-    run.compile.isReproducible = true;
-    Runner referenceRunner = QC_TRY(Runner::create(reference, run));
-    Runner quantizedRunner = QC_TRY(Runner::create(quantized, run));
-    std::vector<Energies> energies(outputs.size());
-    auto compare = [&](std::span<const Tensor> inputs) -> Status {
-      std::vector<Tensor> right = QC_TRY(referenceRunner.run(inputs));
-      std::vector<Tensor> ours = QC_TRY(
-          quantizedRunner.run(QC_TRY(adaptInputs(reference, quantized, inputs, run.states))));
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        if (right[i].extents() != ours[i].extents() &&
-            !hasSizeFromData(reference, outputs[i].value))
-          return invalidInput("output ", quote(outputs[i].name), " is ", right[i].type(),
-                              " in one model and ", ours[i].type(), " in the other");
-        energies[i].add(right[i], ours[i]);
-      }
-      return {};
-    };
-    QC_TRY(forEachSample(samples, {&referenceRunner, &quantizedRunner}, "comparing", progress,
-                         compare));
-    std::vector<OutputFidelity> fidelities(outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i)
-      fidelities[i] = {outputs[i].name, energies[i].sqnr()};
-    return fidelities;
+    return QC_TRY(FidelityMeter::create(reference, options)).measure(quantized, samples, progress);
   });
 }
 

@@ -1,107 +1,193 @@
-// The steps from a float graph and its profile to a quantized graph.
+// The steps from a float graph, with its profile or its samples, to a quantized graph.
 #include "qc/Quantization/Quantizer.h"
 
-#include "Balancing.h"
-#include "GraphWriter.h"
-#include "Outliers.h"
-#include "Products.h"
-#include "RowScaler.h"
 #include "TargetRules.h"
-#include "Weights.h"
+#include "Tuning/FloorSearch.h"
+#include "Tuning/SampleSplit.h"
 
 #include "qc/Graph/Rewriter.h"
 #include "qc/Quantization/IoTypes.h"
+#include "qc/Quantization/Profiler.h"
 #include "qc/Support/StandardFloats.h"
 #include "qc/Transforms/Transforms.h"
+
+#include <cmath>
 
 namespace qc {
 namespace {
 
-constexpr int64_t defaultBlockSize = 32;
+constexpr double defaultFloor = 20;
 
-class PlainRecipe : public Recipe {
-public:
-  PlainRecipe(const QuantizeOptions &options, const TamedGraph &tamed,
-              const std::map<std::string, Floats> &balancingFactors)
-      : options_(options), tamed_(tamed), balancingFactors_(balancingFactors) {}
-
-  Result<RealRange> rangeOf(const Graph &graph, ValueId value, ElemKind storage) const override {
-    const std::string &name = graph.value(value).name;
-    if (!knows(graph, value))
-      return invalidInput("the profile has no range for tensor ", quote(name));
-    return calibrate(tamed_.profile.tensors.at(name), options_.calibration, options_.schema,
-                     storage);
-  }
-
-  bool knows(const Graph &graph, ValueId value) const override {
-    return tamed_.profile.tensors.contains(graph.value(value).name);
-  }
-
-  ProductRecipe productRecipe(const Graph &graph, const Node &product) const override {
-    return {.scalesRows = options_.isDynamic ||
-                          (!RowScaler::findObstacle(graph, product) &&
-                           tamed_.unevenTensors.contains(graph.value(product.operands[0]).name))};
-  }
-
-  /// With 4-bit weights or scales found at run time, the bias stays float32.
-  Result<EncodedWeights> encode(const Graph &graph, const Node &product,
-                                const std::optional<Quantization> &input) override {
-    bool isFourBit = options_.weightBits == 4 && product.is("FullyConnected");
-    std::vector<double> means = inputMeans(graph, product);
-    if (!isFourBit && input)
-      return encodeWeights(graph, product, {input->scales[0], means}, options_);
-    const Tensor &weights = *graph.constant(product.operands[1]);
-    const Tensor *bias =
-        product.operands.size() > 2 ? graph.constant(product.operands[2]) : nullptr;
-    Node unbiased = product;
-    unbiased.operands.resize(2);
-    int64_t blockSize = options_.blockSize != 0 ? options_.blockSize : defaultBlockSize;
-    EncodedWeights encoded =
-        isFourBit ? EncodedWeights{encodeFourBitWeights(weights, blockSize, options_.schema)}
-                  : QC_TRY(encodeWeights(graph, unbiased, {.scale = 1}, options_));
-    if (bias && !means.empty() && product.is("FullyConnected"))
-      encoded.bias = correctBias(*bias, weights, encoded.weights, means);
-    return encoded;
-  }
-
-private:
-  std::vector<double> inputMeans(const Graph &graph, const Node &product) const {
-    const Value &input = graph.value(product.operands[0]);
-    auto found = tamed_.profile.tensors.find(input.name);
-    std::optional<int> axis = evenlyReadAxis(graph, product);
-    if (!axis || found == tamed_.profile.tensors.end() || found->second.channelAxis != axis)
-      return {};
-    std::vector<double> means = found->second.channelMeans();
-    if (input.type.dim(*axis) != std::ssize(means))
-      return {};
-    if (auto factors = balancingFactors_.find(input.name); factors != balancingFactors_.end())
-      std::ranges::transform(means, factors->second, means.begin(), std::multiplies());
-    return means;
-  }
-
-  const QuantizeOptions &options_;
-  const TamedGraph &tamed_;
-  const std::map<std::string, Floats> &balancingFactors_;
-};
-
-/// The graph that is quantized in the place of `graph`.
-Result<Graph> checkedAndWidened(const Graph &graph, const QuantizeOptions &options) {
-  if (graph.hasQuantizedValues())
-    return invalidInput("the model is quantized already");
-  if (options.weightBits != 4 && options.weightBits != 8)
-    return invalidInput("weights can have 4 or 8 bits, not ", options.weightBits);
+Status checkOptions(const QuantizeOptions &options) {
+  if (options.activationBits != 8 && options.activationBits != 16)
+    return invalidInput("activations can have 8 or 16 bits, not ", options.activationBits);
+  if (options.weightBits != 4 && options.weightBits != 8 && options.weightBits != 16)
+    return invalidInput("weights can have 4, 8 or 16 bits, not ", options.weightBits);
+  if (options.biasBits != 32 && options.biasBits != options.activationBits)
+    return invalidInput("with ", options.activationBits, "-bit activations a bias can have ",
+                        options.activationBits, " or 32 bits, not ", options.biasBits);
   if (options.blockSize != 0 && options.weightBits != 4)
     return invalidInput("only 4-bit weights have a block size");
   if (options.blockSize < 0 || options.blockSize > 256 || options.blockSize % 8 != 0)
     return invalidInput("the block size must be a multiple of 8 up to 256, not ",
                         options.blockSize);
+  if (options.minSqnr && !std::isfinite(*options.minSqnr))
+    return invalidInput("the floor on fidelity must be a number");
+  QC_TRY(ProductCosts::forCpu(options.cpu));
+  return {};
+}
+
+/// The graph that is quantized in the place of `graph`.
+Result<Graph> checkedAndWidened(const Graph &graph, const QuantizeOptions &options) {
+  if (graph.hasQuantizedValues())
+    return invalidInput("the model is quantized already");
+  QC_TRY(checkOptions(options));
   QC_TRY(linkStates(graph, options.states));
   QC_TRY(checkIoTypes(graph, options));
   Graph widened = QC_TRY(widenHalves(graph));
   NodeSet kept = QC_TRY(matchNodes(widened, options.keepFloat));
   // A bag's table is packed for the Gather inside it.
-  return expandComposites(
-      widened, [&](const Node &node) { return node.is("EmbeddingBag") && !kept.contains(&node); });
+  widened = QC_TRY(expandComposites(
+      widened, [&](const Node &node) { return node.is("EmbeddingBag") && !kept.contains(&node); }));
+  // Later rewrites drop the products that no output needs, so those must not be listed.
+  return Rewriter::run(widened,
+                       [](Rewriter &rewriter, const Node &node) { return rewriter.copy(node); });
+}
+
+std::optional<double> floorOf(const QuantizeOptions &options) {
+  bool asksForLess = options.weightBits == 4 || options.isDynamic;
+  return options.minSqnr || asksForLess ? options.minSqnr : defaultFloor;
+}
+
+class Pipeline {
+public:
+  /// The arguments outlive this.
+  Pipeline(const Graph &graph, const NodeSet &kept, const QuantizeOptions &options)
+      : graph_(graph), kept_(kept), options_(options), sites_(findSites(graph, kept)),
+        inputs_(sites_, options.threads) {}
+
+  Result<QuantizedModel> fromProfile(const Profile &profile) {
+    QC_TRY(equalizeBy(profile));
+    Study none;
+    Ranges ranges(profile, equalized_, none, options_);
+    Tuner tuner(equalized_, sites_, inputs_, ranges, options_);
+    QC_TRY(tuner.estimate(none, false, {}));
+    QuantizedModel model = QC_TRY(tuner.write(tuner.choose({HUGE_VAL, HUGE_VAL}), options_, {}));
+    model.graph = QC_TRY(applyIoTypes(std::move(model.graph), profile, options_));
+    return model;
+  }
+
+  /// `original` is the graph before it was widened.
+  Result<QuantizedModel> fromSamples(const Graph &original, SampleSource &samples,
+                                     const SampleUse &use) {
+    RunOptions run = use.run;
+    run.states = options_.states;
+    SampleSplit split(samples, QC_TRY(costOfRun(samples)), !run.states.empty());
+    Profile own = QC_TRY(firstPass(original, split, use, run));
+    const Profile &profile = use.profile && !options_.isDynamic ? *use.profile : own;
+    QC_TRY(equalizeBy(profile));
+
+    SampleList checked = split.checked();
+    FidelityMeter meter = QC_TRY(FidelityMeter::create(graph_, run));
+    Study studied;
+    if (!options_.isDynamic) {
+      StudyRequest request{graph_, sites_, profile, equalized_};
+      for (const OutputPart &part : meter.parts())
+        request.parts.push_back(graph_.value(part.value).name);
+      request.variations = QC_TRY(meter.variations(checked, use.progress));
+      studied = QC_TRY(study(request, split.studied(), run, use.progress));
+    }
+    Ranges ranges(profile, equalized_, studied, options_);
+    Tuner tuner(equalized_, sites_, inputs_, ranges, options_);
+    std::optional<double> floor = floorOf(options_);
+    QC_TRY(tuner.estimate(studied, floor && !options_.isDynamic, use.progress));
+
+    QuantizedModel model =
+        QC_TRY(floor ? searchForFloor(tuner, meter, checked, *floor, options_, use.progress)
+                     : tuner.write(tuner.choose({HUGE_VAL, HUGE_VAL}), options_, use.progress));
+    model.graph = QC_TRY(applyIoTypes(std::move(model.graph), profile, options_));
+    if (!floor || !options_.ioTypes.empty())
+      model.summary.fidelity = QC_TRY(meter.measure(model.graph, checked, use.progress));
+    model.summary.floor = floor;
+    model.summary.checkedSamples = checked.expectedCount();
+    model.summary.setAsideSamples = split.setAsideCount();
+    return model;
+  }
+
+private:
+  /// In multiply-adds, for the first sample's sizes. Fetching a weight costs several.
+  Result<double> costOfRun(SampleSource &samples) const {
+    constexpr double perWeight = 8;
+    samples.rewind();
+    std::optional<Sample> first = QC_TRY(samples.next());
+    if (!first)
+      return invalidInput("there are no samples");
+    // Inputs that do not fit are reported when they are run.
+    Result<DimBindings> sizes = matchInputs(graph_, first->inputs);
+    Result<Graph> bound = sizes ? bindDims(graph_, *sizes) : sizes.error();
+    double cost = 0;
+    for (const Site &site : bound ? findSites(*bound, {}) : sites_)
+      cost +=
+          site.multiplyAdds + (site.hasWeights() ? perWeight * site.factor(1).constant->size() : 0);
+    return cost;
+  }
+
+  /// Gathers what rounding needs, and profiles what no given profile covers.
+  Result<Profile> firstPass(const Graph &original, SampleSplit &split, const SampleUse &use,
+                            const RunOptions &run) {
+    ProfileOptions request{.run = run, .tensors = inputs_.watch()};
+    bool roundsOnlyFactors =
+        !options_.requireAll && options_.exportFor == ExportTarget::Qc && options_.ioTypes.empty();
+    if (!use.profile && !roundsOnlyFactors)
+      request.tensors.reset();
+    else if (!use.profile)
+      for (const Site &site : sites_)
+        for (size_t position : site.computedFactors())
+          request.tensors->push_back(site.factor(position).name);
+    auto count = static_cast<double>(std::max<int64_t>(split.expectedCount(), 1));
+    request.alsoObserve = [&](int64_t index, const std::string &name, const TensorView &view) {
+      if (!split.isSetAside(index))
+        inputs_.add(name, view, static_cast<double>(index + 1) / count);
+    };
+    request.modelDigest = "unsaved";
+    return profile(original, split, request, use.progress);
+  }
+
+  /// Weights that share a scale across channels have no room for factors.
+  Status equalizeBy(const Profile &profile) {
+    bool isWanted = options_.granularity == Granularity::Channel && !options_.isDynamic &&
+                    options_.activationBits == 8;
+    equalized_ =
+        QC_TRY(equalize(graph_, isWanted ? sites_ : std::span<const Site>(), profile,
+                        {options_.schema, rulesOf(options_).allowsFreeMuls,
+                         rowsOf(graph_, sites_, !options_.states.empty()) != Rows::Swinging, kept_,
+                         [&](size_t site) { return inputs_.evidenceOf(site); }}));
+    inputs_.finish(equalized_, profile);
+    return {};
+  }
+
+  const Graph &graph_;
+  const NodeSet &kept_;
+  const QuantizeOptions &options_;
+  std::vector<Site> sites_;
+  InputModels inputs_;
+  Equalized equalized_;
+};
+
+/// `profile` may be null.
+Result<QuantizedModel> runPipeline(const Graph &graph, const Profile *profile,
+                                   const QuantizeOptions &given,
+                                   const std::function<Result<QuantizedModel>(Pipeline &)> &run) {
+  return guardMemory([&]() -> Result<QuantizedModel> {
+    StandardFloats floats;
+    QuantizeOptions options = QC_TRY(fitToTarget(given));
+    Graph widened = QC_TRY(checkedAndWidened(graph, options));
+    if (profile && !options.isDynamic)
+      QC_TRY(checkProfileIsFor(*profile, graph, options.modelDigest));
+    NodeSet kept = QC_TRY(matchNodes(widened, options.keepFloat));
+    Pipeline pipeline(widened, kept, options);
+    return run(pipeline);
+  });
 }
 
 } // namespace
@@ -112,24 +198,17 @@ Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options) 
 }
 
 Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
-                                const QuantizeOptions &given) {
-  return guardMemory([&]() -> Result<QuantizedModel> {
-    StandardFloats floats;
-    QuantizeOptions options = QC_TRY(fitToTarget(given));
-    Graph widened = QC_TRY(checkedAndWidened(graph, options));
+                                const QuantizeOptions &options) {
+  return runPipeline(graph, &profile, options, [&](Pipeline &pipeline) {
     const Profile none;
-    const Profile &ranges = options.isDynamic ? none : profile;
-    QC_TRY(checkProfileIsFor(ranges, graph, options.modelDigest));
-    auto keptIn = [&](const Graph &stage) { return matchNodes(stage, options.keepFloat); };
-    BalancedGraph balanced =
-        QC_TRY(balanceChannels(widened, ranges, options, QC_TRY(keptIn(widened))));
-    TamedGraph tamed = QC_TRY(tameOutliers(balanced.graph, ranges, QC_TRY(keptIn(balanced.graph)),
-                                           !options.states.empty()));
-    PlainRecipe recipe(options, tamed, balanced.factors);
-    QuantizedModel model = QC_TRY(writeQuantizedGraph(tamed.graph, recipe, options));
-    model.graph = QC_TRY(applyIoTypes(std::move(model.graph), ranges, options));
-    return model;
+    return pipeline.fromProfile(options.isDynamic ? none : profile);
   });
+}
+
+Result<QuantizedModel> quantize(const Graph &graph, SampleSource &samples,
+                                const QuantizeOptions &options, const SampleUse &use) {
+  return runPipeline(graph, use.profile, options,
+                     [&](Pipeline &pipeline) { return pipeline.fromSamples(graph, samples, use); });
 }
 
 } // namespace qc

@@ -119,14 +119,9 @@ RealRange orZero(float min, float max) { return min <= max ? RealRange{min, max}
 } // namespace
 
 void TensorStatistics::add(const TensorView &view) {
-  size_t channels = channelAxis_ ? view.extents[*channelAxis_] : 1;
-  mins_.resize(channels, infinity);
-  maxes_.resize(channels, -infinity);
-  sums_.resize(channels);
+  addToChannels(view);
   if (product(view.extents) == 0)
     return;
-  valuesPerChannel_ += product(view.extents) / channels;
-  addToChannels(view);
   histogram_.cover(wholeRange());
   std::vector<Axis> axes = axesInMemory(view, {});
   forEachPosition(view.data, std::span(axes).subspan(1), 0, [&](const float *data, int64_t) {
@@ -135,7 +130,14 @@ void TensorStatistics::add(const TensorView &view) {
 }
 
 void TensorStatistics::addToChannels(const TensorView &view) {
-  std::vector<double> sums(sums_.size());
+  size_t channels = channelAxis_ ? view.extents[*channelAxis_] : 1;
+  mins_.resize(channels, infinity);
+  maxes_.resize(channels, -infinity);
+  sums_.resize(channels);
+  if (product(view.extents) == 0)
+    return;
+  valuesPerChannel_ += product(view.extents) / channels;
+  std::vector<double> sums(channels);
   std::vector<Axis> axes = axesInMemory(view, channelAxis_);
   if (axes[0].isChannel) {
     axes.resize(std::max<size_t>(axes.size(), 2), {1, 0});

@@ -19,10 +19,11 @@ public:
   explicit TensorStatistics(std::optional<int> channelAxis) : channelAxis_(channelAxis) {}
 
   void add(const TensorView &view);
+  /// Leaves the histogram as it is.
+  void addToChannels(const TensorView &view);
   TensorProfile finish() &&;
 
 private:
-  void addToChannels(const TensorView &view);
   RealRange wholeRange() const;
 
   std::optional<int> channelAxis_;

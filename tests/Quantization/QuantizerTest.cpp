@@ -155,14 +155,17 @@ TEST(Quantizer, FitsAwkwardWeights) {
 
 TEST(Quantizer, SafeRunsCostLittleAndDepthwiseWeightsNothing) {
   Network b(1, {1, 64, 3, 3});
-  Tensor dense = b.random.floats({16, 64, 3, 3});
+  Tensor dense = b.random.floats({16, 576});
   for (float &weight : dense.mutableValues<float>())
     weight = (weight + b.random.real(-1, 1) + b.random.real(-1, 1) + b.random.real(-1, 1)) / 2;
-  b.output("dense", b.conv(b.x, b.constant(dense)));
+  b.output("dense", b.fullyConnected(b.reshape(b.x, {1, 576}), b.constant(dense)));
   b.end(b.conv(b.x, b.constant(Tensor::of({64, 1, 2, 2}, std::vector(256, 1.0F))), {}, {}, 64));
   Graph graph = b.quantized().graph;
-  auto codesOf = [&](int node) { return *graph.constant(graph.nodes()[node].operands[1]); };
-  EXPECT_EQ(codesOf(2).toVector<int>(), std::vector(256, 127));
+  auto codesOf = [&](std::string_view op) {
+    auto node = std::ranges::find_if(graph.nodes(), [&](const Node &each) { return each.is(op); });
+    return *graph.constant(node->operands[1]);
+  };
+  EXPECT_EQ(codesOf("Conv").toVector<int>(), std::vector(256, 127));
 
   // Seven bits are the plain way to be safe.
   std::vector<float> scales;
@@ -172,7 +175,7 @@ TEST(Quantizer, SafeRunsCostLittleAndDepthwiseWeightsNothing) {
   }
   Tensor sevenBits =
       quantizeTensor(dense, Quantization::perAxis(ElemKind::Int8, 0, scales, std::vector(16, 0)));
-  EXPECT_GT(sqnr(dequantizeTensor(codesOf(1)), dense),
+  EXPECT_GT(sqnr(dequantizeTensor(codesOf("FullyConnected")), dense),
             sqnr(dequantizeTensor(sevenBits), dense) + 2);
 }
 

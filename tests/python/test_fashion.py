@@ -82,15 +82,17 @@ def test_accuracy_is_counted_right_and_kept(int8, float_logits):
     assert report("qc-run", int8, *scoring)["top1"] >= expected - 0.01
 
 
-def test_one_step_gives_the_same_file_and_a_true_summary(int8, tmp_path):
-    model = tmp_path / "int8.onnx"
+def test_one_step_gives_the_same_file_and_a_true_summary(profile, tmp_path):
+    model, from_profile = tmp_path / "int8.onnx", tmp_path / "from-profile.onnx"
+    succeed("qc-quantize", FLOAT, *CALIBRATION, "--profile", profile, "-o", from_profile)
     summary = report("qc-quantize", FLOAT, *CALIBRATION, "-o", model, "--threads", 1)
-    assert model.read_bytes() == int8.read_bytes()
-    assert summary["multiply_add_shares"] == {"int8": 1, "float": 0}
+    assert model.read_bytes() == from_profile.read_bytes()
+    assert summary["multiply_add_shares"] == {"int8": 1, "int16": 0, "float": 0}
     assert summary["float_bytes"] == FLOAT.stat().st_size
     assert summary["quantized_bytes"] == model.stat().st_size
 
-    used = {"image": load_images("calibration")[: summary["fidelity_samples"]]}
+    used = {"image": load_images("calibration")[1::5]}
+    assert summary["samples_set_aside"] == summary["fidelity_samples"] == len(used["image"])
     measured = sqnr(run_onnxruntime(model, used)[0], run_onnxruntime(FLOAT, used)[0])
     assert summary["sqnr_db"]["logits"] == pytest.approx(measured, abs=1)
 

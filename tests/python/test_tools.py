@@ -232,7 +232,7 @@ def test_dumps():
 
 def test_the_summary_names_what_stays_in_float():
     printed = report("qc-quantize", *COMMANDS["qc-quantize"][0], "--keep-float", "den*")
-    assert printed["multiply_add_shares"] == {"int8": 0, "float": 1}
+    assert printed["multiply_add_shares"] == {"int8": 0, "int16": 0, "float": 1}
     assert ["dense" in entry["node"] for entry in printed["left_in_float"]] == [True]
 
 

@@ -423,7 +423,8 @@ QuantizeRequest parseQuantizeRequest(Arguments arguments) {
   parser.flag("--require-all", "Quantize every other node too, or fail", options.requireAll);
   parser.option("--min-sqnr", "DB", "Give products more bits until each output has this fidelity",
                 [&options](const std::string &text) {
-                  return readNumber(text, options.minSqnr) && std::isfinite(options.minSqnr);
+                  return readNumber(text, options.minSqnr.emplace()) &&
+                         std::isfinite(*options.minSqnr);
                 });
   parser.flag("--dynamic", "Scale each input row at run time; needs no samples", options.isDynamic)
       ->excludes(profile);

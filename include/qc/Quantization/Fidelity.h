@@ -13,6 +13,11 @@ struct OutputFidelity {
   /// Infinity if there is no error, and minus infinity if only one side is finite somewhere or the
   /// reference is all zeros. Never NaN.
   double sqnr;
+  /// What QuantizeOptions::minSqnr judges: the same ratio for the output's worst part, with the
+  /// part's variation in the place of its energy (docs/accuracy.md).
+  double judgedSqnr;
+  /// The name of that part's tensor.
+  std::string worstPart;
 };
 
 /// One entry for each output, in order. The graphs have the same inputs and outputs. Rewinds

@@ -5,6 +5,7 @@
 #include "qc/Data/Pixels.h"
 #include "qc/Graph/States.h"
 #include "qc/Quantization/Calibration.h"
+#include "qc/Quantization/Fidelity.h"
 
 namespace qc {
 
@@ -42,8 +43,9 @@ struct QuantizeOptions {
   int biasBits = 32;
   /// How many 4-bit weights along a sum share a scale: a multiple of 8 up to 256, or 0 for 32.
   int64_t blockSize = 0;
-  /// With samples, products get more bits until every output has this fidelity, in dB.
-  double minSqnr = 20;
+  /// With samples, products get more bits until each OutputFidelity::judgedSqnr is this many dB.
+  /// Unless it is set, it is 20, and there is no floor for 4-bit weights or isDynamic.
+  std::optional<double> minSqnr;
   /// Outputs that are fed back. A cache among them is kept as codes.
   std::vector<StatePair> states;
   /// What will run the model: a backend, and for "cpu" one of LLVM's processor names.
@@ -54,6 +56,8 @@ struct QuantizeOptions {
   std::map<std::string, IoType> ioTypes;
   /// How the float model's images are made, for IoType::Pixels.
   std::optional<PixelFormat> pixels;
+  /// For the work on weights. 0 means every core. It changes no byte of the result.
+  int threads = 0;
 };
 
 struct QuantizeSummary {
@@ -68,6 +72,14 @@ struct QuantizeSummary {
   double int16MultiplyAdds = 0;
   double floatMultiplyAdds = 0;
   std::vector<FloatNode> leftInFloat;
+
+  /// For each output. Empty if there were no samples.
+  std::vector<OutputFidelity> fidelity;
+  /// The floor that held.
+  std::optional<double> floor;
+  int64_t checkedSamples = 0;
+  /// How many of those the rounding was not fitted to: all, unless there were very few.
+  int64_t setAsideSamples = 0;
 
   /// From 0 to 1. All are 0 for a graph with no products.
   double int8Share() const { return shareOf(int8MultiplyAdds); }
@@ -94,5 +106,18 @@ Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options);
 /// unless QuantizeOptions::ioTypes names them.
 Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
                                 const QuantizeOptions &options = {});
+
+struct SampleUse {
+  /// What runs the samples. Its states are taken from QuantizeOptions.
+  RunOptions run;
+  /// If given, ranges come from here and not from the samples.
+  const Profile *profile = nullptr;
+  Progress progress;
+};
+
+/// The better way where there are samples: it also fits the weights' rounding to them, chooses each
+/// product's format by its effect on the outputs, and checks the result (docs/accuracy.md).
+Result<QuantizedModel> quantize(const Graph &graph, SampleSource &samples,
+                                const QuantizeOptions &options = {}, const SampleUse &use = {});
 
 } // namespace qc

@@ -1,5 +1,7 @@
 #include "Ops/WindowGeometry.h"
 
+#include "qc/Graph/Windows.h"
+
 namespace qc {
 namespace {
 
@@ -68,6 +70,17 @@ Exprs WindowGeometry::inputIndex(const Exprs &output, const Exprs &taps) const {
   for (size_t axis = 0; axis < kernel.size(); ++axis)
     index.push_back(output[axis] * strides[axis] + taps[axis] * dilations[axis] - padsBefore[axis]);
   return index;
+}
+
+std::optional<Window> windowOf(const Attributes &attributes, const Shape &input,
+                               const Ints &kernel) {
+  Result<WindowGeometry> geometry = WindowGeometry::of(attributes, input, kernel);
+  if (!geometry)
+    return {};
+  Shape pads = joined(geometry->padsBefore, geometry->padsAfter);
+  if (!isStatic(pads))
+    return {};
+  return Window{geometry->strides, extentsOf(pads), geometry->dilations};
 }
 
 } // namespace qc

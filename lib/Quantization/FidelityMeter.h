@@ -1,0 +1,40 @@
+// Compares quantized models with one float model, which is compiled once.
+#pragma once
+
+#include "OutputParts.h"
+#include "qc/Quantization/Fidelity.h"
+
+namespace qc {
+
+class FidelityMeter {
+public:
+  /// `reference` outlives the result.
+  static Result<FidelityMeter> create(const Graph &reference, RunOptions options);
+
+  const std::vector<OutputPart> &parts() const { return parts_; }
+
+  /// How much each part varies in one sample, as a sum of squares.
+  Result<std::vector<double>> variations(SampleSource &samples, const Progress &progress);
+
+  /// See measureFidelity().
+  Result<std::vector<OutputFidelity>> measure(const Graph &quantized, SampleSource &samples,
+                                              const Progress &progress);
+
+private:
+  /// A graph with the parts that it has among its outputs.
+  struct Shown {
+    Runner runner;
+    /// For each part.
+    std::vector<std::optional<size_t>> positions;
+  };
+
+  FidelityMeter(const Graph &reference, RunOptions options);
+  Result<Shown> show(Graph graph) const;
+
+  const Graph *reference_;
+  RunOptions options_;
+  std::vector<OutputPart> parts_;
+  std::optional<Shown> shown_;
+};
+
+} // namespace qc

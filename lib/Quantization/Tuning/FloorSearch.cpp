@@ -1,0 +1,121 @@
+#include "Tuning/FloorSearch.h"
+
+#include "qc/Transforms/Transforms.h"
+
+#include <cmath>
+#include <iomanip>
+
+namespace qc {
+namespace {
+
+/// All in dB.
+/// Below the floor plus this, products are promoted where that is a bargain.
+constexpr double wishedMargin = 10;
+/// Each try aims this much further past the floor than the one before.
+constexpr double aimStep = 0.75;
+constexpr double largestStep = 20;
+/// A model that passes by more than this is worth another try.
+constexpr double wastefulMargin = 2.5;
+
+/// Steps of a quarter dB are products of one constant, so no math library's rounding decides a
+/// file.
+double errorRatioOf(double decibels) {
+  constexpr double quarter = 1.0592537251772889;
+  double ratio = 1;
+  for (auto steps = std::lround(std::min(std::abs(decibels), 400.0) * 4); steps > 0; --steps)
+    ratio *= quarter;
+  return decibels > 0 ? 1 / ratio : ratio;
+}
+
+const OutputFidelity &worstOf(const QuantizedModel &model) {
+  return *std::ranges::min_element(model.summary.fidelity, {}, &OutputFidelity::judgedSqnr);
+}
+
+class FloorSearch {
+public:
+  FloorSearch(Tuner &tuner, FidelityMeter &meter, SampleSource &samples, double floor,
+              QuantizeOptions options, const Progress &progress)
+      : tuner_(tuner), meter_(meter), samples_(samples), floor_(floor),
+        options_(std::move(options)), progress_(progress),
+        parts_(std::max<double>(meter.parts().size(), 1)) {}
+
+  Result<QuantizedModel> run() {
+    // Estimates can be far off, so the first try trusts them only with a wide berth.
+    Choices choices = choose(parts_ * errorRatioOf(floor_ - wastefulMargin));
+    Choices failed;
+    for (int round = 1;; ++round) {
+      QuantizedModel model = QC_TRY(measured(choices));
+      double margin = worstOf(model).judgedSqnr - floor_;
+      if (margin >= 0)
+        return margin > wastefulMargin ? relaxed(std::move(model), choices, failed) : model;
+      double step = std::min(round * aimStep - margin, largestStep);
+      failed = std::exchange(choices, choose(errorOf(choices) * errorRatioOf(step)));
+      if (choices == failed)
+        choices = choose(0);
+      if (choices == failed && !keepTablesInFloat(model.graph))
+        return unreachable(worstOf(model));
+    }
+  }
+
+private:
+  using Choices = std::vector<const Choice *>;
+
+  Choices choose(double limit) const {
+    return tuner_.choose({limit, parts_ * errorRatioOf(floor_ + wishedMargin)});
+  }
+
+  Result<QuantizedModel> measured(const Choices &choices) {
+    QuantizedModel model = QC_TRY(tuner_.write(choices, options_, progress_));
+    model.summary.fidelity = QC_TRY(meter_.measure(model.graph, samples_, progress_));
+
+    return model;
+  }
+
+  Result<QuantizedModel> relaxed(QuantizedModel model, const Choices &choices,
+                                 const Choices &failed) {
+    double margin = std::min(worstOf(model).judgedSqnr - floor_, largestStep);
+    Choices cheaper = choose(errorOf(choices) * errorRatioOf(aimStep - margin));
+    if (cheaper == choices || (!failed.empty() && errorOf(cheaper) >= errorOf(failed)))
+      return model;
+    QuantizedModel other = QC_TRY(measured(cheaper));
+    return worstOf(other).judgedSqnr >= floor_ ? other : model;
+  }
+
+  /// They are all that is left to round once every product is float.
+  bool keepTablesInFloat(const Graph &quantized) {
+    size_t before = options_.keepFloat.size();
+    forEachGraph(quantized, [&](const Graph &graph) {
+      if (!options_.requireAll && options_.keepFloat.size() == before &&
+          std::ranges::any_of(graph.nodes(), [](const Node &n) { return n.is("GatherFusedRows"); }))
+        options_.keepFloat.emplace_back("op:Gather");
+    });
+    return options_.keepFloat.size() > before && !std::exchange(keepsTables_, true);
+  }
+
+  Error unreachable(const OutputFidelity &worst) const {
+    return unsupported("output ", quote(worst.name), " reaches only ", std::fixed,
+                       std::setprecision(1), worst.judgedSqnr,
+                       " dB with the most bits that the options allow, and the floor is ", floor_,
+                       " dB");
+  }
+
+  Tuner &tuner_;
+  FidelityMeter &meter_;
+  SampleSource &samples_;
+  double floor_;
+  QuantizeOptions options_;
+  const Progress &progress_;
+  /// Estimated errors are sums over the parts.
+  double parts_;
+  bool keepsTables_ = false;
+};
+
+} // namespace
+
+Result<QuantizedModel> searchForFloor(Tuner &tuner, FidelityMeter &meter, SampleSource &samples,
+                                      double floor, const QuantizeOptions &options,
+                                      const Progress &progress) {
+  return FloorSearch(tuner, meter, samples, floor, options, progress).run();
+}
+
+} // namespace qc

@@ -1,0 +1,46 @@
+// What rounding and clipping one factor of a product would do to the outputs.
+#pragma once
+
+#include "qc/Graph/Attributes.h"
+#include "qc/Quantization/Parameters.h"
+
+#include <array>
+#include <span>
+
+namespace qc {
+
+/// Errors are in the units of the gradients, squared, and summed over samples.
+class InputStudy {
+public:
+  /// `whole` holds the tensor's values.
+  explicit InputStudy(RealRange whole) : ends_{whole.min, whole.max} {}
+
+  /// One sample's values and their gradients. Rows of `rowLength` could each have a scale.
+  void add(std::span<const float> values, std::span<const float> gradients, int64_t rowLength);
+  void merge(const InputStudy &other);
+
+  /// The error for each unit of variance that rounding adds to the values other than zero.
+  double gain() const { return gain_; }
+  /// The error of 8-bit codes with a scale for each row.
+  double rowScaledError() const { return rowScaledError_; }
+  /// The range of 8-bit codes for which rounding and clipping cost least together.
+  RealRange bestRange() const;
+
+private:
+  static constexpr int stepCount = 32;
+  static constexpr int firstStep = 4;
+
+  void addClipping(std::span<const float> values, std::span<const float> gradients);
+
+  std::array<float, 2> ends_;
+  double gain_ = 0;
+  double rowScaledError_ = 0;
+  /// For each end, the error of clipping it at so many of stepCount steps.
+  std::array<std::array<double, stepCount + 1>, 2> clippingErrors_{};
+};
+
+/// What rounding attention's `weights` to 8 bits does to the outputs in one sample.
+double errorOfAttentionWeights(std::span<const float> weights, std::span<const float> gradients,
+                               int64_t rowLength);
+
+} // namespace qc

@@ -1,0 +1,103 @@
+#include "Tuning/Ranges.h"
+
+#include <cmath>
+
+namespace qc {
+namespace {
+
+/// 16-bit codes have a bit to spare for what the samples did not show.
+constexpr float wideHeadroom = 2;
+/// The studied samples are few, so others reach somewhat further.
+constexpr float studyHeadroom = 1.1F;
+
+RealRange times(RealRange range, float factor) { return {range.min * factor, range.max * factor}; }
+
+RealRange spanning(RealRange a, RealRange b) {
+  return {std::min(a.min, b.min), std::max(a.max, b.max)};
+}
+
+RealRange within(RealRange range, RealRange whole) {
+  return {std::max(range.min, whole.min), std::min(range.max, whole.max)};
+}
+
+} // namespace
+
+Ranges::Ranges(const Profile &profile, const Equalized &equalized, const Study &study,
+               const QuantizeOptions &options)
+    : profile_(profile), study_(study), options_(options) {
+  for (const auto &[name, range] : equalized.ranges)
+    scaled_[name] = {range};
+  for (const auto &[original, tensor] : equalized.tensors) {
+    const TensorProfile &entry = profile.tensors.at(original);
+    origins_[tensor.name] = {&tensor, &entry};
+    scaled_[tensor.name] = {scaledRange(entry.channelRanges, tensor.scaling)};
+  }
+  for (const auto &[name, histogram] : study.histograms)
+    scaled_[name].histogram = histogram;
+}
+
+const TensorProfile *Ranges::find(const std::string &name) const {
+  for (const auto *tensors : {&scaled_, &profile_.tensors})
+    if (auto found = tensors->find(name); found != tensors->end())
+      return &found->second;
+  return nullptr;
+}
+
+RealRange Ranges::choose(const std::string &name, ElemKind storage) const {
+  const TensorProfile &tensor = *find(name);
+  RealRange range = calibrate(tensor, options_.calibration, options_.schema, storage);
+  auto origin = origins_.find(name);
+  bool isScaled = origin != origins_.end();
+  // A range without a histogram may be one that the user forces.
+  if (options_.calibration != Calibration::Auto || (!isScaled && tensor.histogram.total() == 0))
+    return range;
+  RealRange whole = isScaled ? origin->second.first->range : tensor.range;
+  if (storage == ElemKind::Int16)
+    return times(spanning(whole, tensor.range), wideHeadroom);
+  if (auto needed = study_.neededRanges.find(name); needed != study_.neededRanges.end())
+    range = spanning(range, times(needed->second, studyHeadroom));
+  return within(isScaled ? times(range, origin->second.first->margin) : range, spanning(whole, {}));
+}
+
+Result<RealRange> Ranges::rangeOf(const std::string &name, ElemKind storage) const {
+  if (!knows(name))
+    return invalidInput("the profile has no range for tensor ", quote(name));
+  auto [entry, isNew] = chosen_.try_emplace({name, storage});
+  if (isNew)
+    entry->second = choose(name, storage);
+  return entry->second;
+}
+
+std::optional<Spread> Ranges::spreadOf(const std::string &name) const {
+  const TensorProfile *tensor = find(name);
+  double factor = 1;
+  if (auto origin = origins_.find(name);
+      origin != origins_.end() && tensor->histogram.total() == 0) {
+    // The stale histogram still tells the size, with the channels' widths for its weights.
+    tensor = origin->second.second;
+    double before = 0, after = 0;
+    for (size_t c = 0; c < tensor->channelRanges.size(); ++c) {
+      double width = double{tensor->channelRanges[c].max} - tensor->channelRanges[c].min;
+      before += width * width;
+      width *= origin->second.first->scaling.factors[c];
+      after += width * width;
+    }
+    factor = std::sqrt(after / before);
+  }
+  if (!tensor)
+    return {};
+  const Histogram &histogram = tensor->histogram;
+  double magnitudes = 0, squares = 0;
+  for (size_t i = 0; i < histogram.counts.size(); ++i) {
+    double value = factor * std::abs(histogram.edge(i) + histogram.edge(i + 1)) / 2;
+    magnitudes += static_cast<double>(histogram.counts[i]) * value;
+    squares += static_cast<double>(histogram.counts[i]) * value * value;
+  }
+  auto total = static_cast<double>(histogram.total());
+  double nonZero = total - static_cast<double>(histogram.zeros);
+  if (!std::isnormal(squares))
+    return {};
+  return Spread{squares / total, magnitudes / nonZero, nonZero / total};
+}
+
+} // namespace qc

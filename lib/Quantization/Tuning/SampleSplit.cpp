@@ -1,0 +1,79 @@
+#include "Tuning/SampleSplit.h"
+
+#include "qc/Support/Arithmetic.h"
+
+#include <algorithm>
+
+namespace qc {
+namespace {
+
+constexpr int64_t mostBytes = int64_t{1} << 28;
+constexpr int64_t setAsideShare = 5;
+/// A list holds at least this many streams, if there are that many.
+constexpr int64_t leastStreams = 3;
+
+/// How many runs take a few seconds.
+int64_t affordable(double runCost, int64_t least, int64_t most) {
+  constexpr double budget = 1.4e11;
+  return static_cast<int64_t>(std::clamp<double>(budget / (runCost + 1), least, most));
+}
+
+} // namespace
+
+void SampleList::offer(const Sample &sample) {
+  stepsOfStream_ = sample.startsStream ? 1 : stepsOfStream_ + 1;
+  if (std::ssize(samples_) >= most_ || bytes_ > mostBytes ||
+      stepsOfStream_ > ceilDiv(most_, leastStreams))
+    return;
+  samples_.push_back(sample);
+  for (const Tensor &input : sample.inputs)
+    bytes_ += std::ssize(input.bytes());
+}
+
+Result<std::optional<Sample>> SampleList::next() {
+  return position_ < samples_.size() ? std::optional(samples_[position_++]) : std::nullopt;
+}
+
+SampleSplit::SampleSplit(SampleSource &source, double runCost, bool hasStates)
+    : source_(source), mostStudied_(affordable(1.5 * runCost, 12, hasStates ? 1024 : 96)),
+      mostSetAside_(affordable(runCost, 16, hasStates ? 8192 : 256)),
+      setAsideStride_(setAsideShare), studied_(mostStudied_), setAside_(mostSetAside_) {
+  // Names often sort like with like, so both kinds are spread over the whole source.
+  if (!hasStates) {
+    setAsideStride_ = std::max(setAsideShare, source.expectedCount() / mostSetAside_);
+    int64_t fitted = source.expectedCount() - source.expectedCount() / setAsideStride_;
+    studiedStride_ = std::max<int64_t>(fitted / mostStudied_, 1);
+  }
+}
+
+Result<std::optional<Sample>> SampleSplit::next() {
+  std::optional<Sample> sample = QC_TRY(source_.next());
+  if (!sample)
+    return sample;
+  bool starts = sample->startsStream || stream_ < 0;
+  stream_ += starts;
+  bool isAside = stream_ % setAsideStride_ == 1;
+  fittedStream_ += starts && !isAside;
+  if (isAside)
+    setAside_.offer(*sample);
+  else if (fittedStream_ % studiedStride_ == 0)
+    studied_.offer(*sample);
+  std::scoped_lock lock(mutex_);
+  isSetAside_.push_back(isAside);
+  return sample;
+}
+
+SampleList SampleSplit::checked() const {
+  constexpr int64_t enough = 4;
+  SampleList samples = setAside_;
+  if (samples.expectedCount() < enough)
+    samples.append(studied_);
+  return samples;
+}
+
+bool SampleSplit::isSetAside(int64_t index) const {
+  std::scoped_lock lock(mutex_);
+  return isSetAside_[index];
+}
+
+} // namespace qc

@@ -1,0 +1,47 @@
+// Measures how much each product's errors would move the outputs.
+//
+// Random signs at the outputs are taken back through the model. The mean square of the gradient
+// that arrives at a value is then the error at the outputs for each unit of error there. That is
+// one backward pass for each sample, however many products there are.
+#pragma once
+
+#include "FidelityMeter.h"
+#include "Tuning/Equalization.h"
+
+namespace qc {
+
+/// An error here is the sum over the outputs' parts of their squared error over their variation.
+/// Gains are for each unit of variance in the equalized graph.
+struct Sensitivity {
+  /// Of the factors that a gradient reached, by their position.
+  std::map<size_t, double> factorGains;
+  /// Of each output channel. May be empty.
+  std::vector<double> resultGains;
+  /// Of 8-bit codes: with a scale for each row of factor 0, and for attention's weights.
+  double rowScaledError = 0;
+  double attentionError = 0;
+};
+
+/// Tensors have their names in the equalized graph.
+struct Study {
+  std::vector<Sensitivity> sites;
+  /// Of the scaled tensors.
+  std::map<std::string, Histogram> histograms;
+  /// What a tensor's codes should cover for the outputs' sake.
+  std::map<std::string, RealRange> neededRanges;
+};
+
+struct StudyRequest {
+  const Graph &graph;
+  std::span<const Site> sites;
+  const Profile &profile;
+  const Equalized &equalized;
+  /// The names of the parts, and their variation in one sample.
+  std::vector<std::string> parts;
+  std::vector<double> variations;
+};
+
+Result<Study> study(const StudyRequest &request, SampleSource &samples, RunOptions options,
+                    const Progress &progress);
+
+} // namespace qc
