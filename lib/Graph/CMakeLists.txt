@@ -1,6 +1,6 @@
 qc_library(Graph
   SOURCES Builder.cpp Graph.cpp GraphLowering.cpp Lowering.cpp NodeLowering.cpp Printer.cpp
-          ProgramWriter.cpp Rewriter.cpp States.cpp
+          ProgramWriter.cpp Rewriter.cpp RoughFunctions.cpp States.cpp
           Ops/Control.cpp Ops/Derived.cpp Ops/GridSample.cpp Ops/Indexing.cpp Ops/Ranking.cpp
           Ops/Lookup.cpp Ops/Rows.cpp Ops/Selection.cpp
           Ops/Convolution.cpp Ops/Elementwise.cpp Ops/Matrix.cpp Ops/Movement.cpp

@@ -1,6 +1,6 @@
 #include "GraphLowering.h"
 
-#include "NodeLowering.h"
+#include "RoughFunctions.h"
 
 namespace qc {
 namespace {
@@ -80,7 +80,7 @@ void GraphLowering::lowerNode(const Graph &graph, const Node &node, Places &plac
   std::vector<Stored> results = placesOf(node.results);
   NodeLowering lowering(*this, node, graph.describe(node), std::move(operands), results);
   auto isEmpty = [](const Stored &result) { return elementCount(result.type.shape()) == 0; };
-  if (!std::ranges::all_of(results, isEmpty))
+  if (!std::ranges::all_of(results, isEmpty) && !lowerRoughly(graph, lowering))
     node.op->lower(lowering);
   else
     forgetBodies(node, observedPositions_);

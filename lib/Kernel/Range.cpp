@@ -3,6 +3,7 @@
 #include "Simplify.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -31,12 +32,42 @@ Range selected(ElemKind kind, Range range) {
 
 template <typename Function>
 Range overCorners(ElemKind kind, const Range &a, const Range &b, Function function) {
-  if (!isFinite(a) || !isFinite(b) || (!isFloat(kind) && !(a.fits(kind) && b.fits(kind))))
+  if (!isFloat(kind) && !(a.fits(kind) && b.fits(kind)))
     return Range::full(kind);
-  auto [lowest, highest] =
-      std::minmax({function(a.lowest, b.lowest), function(a.lowest, b.highest),
-                   function(a.highest, b.lowest), function(a.highest, b.highest)});
+  std::array corners = {function(a.lowest, b.lowest), function(a.lowest, b.highest),
+                        function(a.highest, b.lowest), function(a.highest, b.highest)};
+  if (std::ranges::any_of(corners, [](double corner) { return std::isnan(corner); }))
+    return Range::full(kind);
+  auto [lowest, highest] = std::ranges::minmax(corners);
   return heldBy(kind, {lowest, highest, a.mayBeNaN || b.mayBeNaN});
+}
+
+Range magnitudesOf(const Range &range) {
+  return {std::max({range.lowest, -range.highest, 0.0}), std::max(-range.lowest, range.highest),
+          range.mayBeNaN};
+}
+
+Range rangeOfProduct(ElemKind kind, const Expr &a, const Expr &b) {
+  if (a == b && isFloat(kind)) {
+    Range size = magnitudesOf(a.range());
+    return heldBy(kind, {size.lowest * size.lowest, size.highest * size.highest, size.mayBeNaN});
+  }
+  // Zero times infinity is NaN, and zero need not be a corner.
+  auto spoils = [](const Range &x, const Range &y) {
+    return !isFinite(x) && magnitudesOf(y).lowest == 0;
+  };
+  if (spoils(a.range(), b.range()) || spoils(b.range(), a.range()))
+    return Range::full(kind);
+  return overCorners(kind, a.range(), b.range(), std::multiplies());
+}
+
+/// Of bits that become a float: only a float's own, with the sign cleared, are understood.
+Range rangeOfBitcast(ElemKind kind, const Expr &bits) {
+  bool isMagnitude = isFloat(kind) && bits.op() == ExprOp::And && bits.operand(1).isConstant() &&
+                     bits.operand(1).value().integer == highestOf(bits.kind()) &&
+                     isSigned(bits.kind()) && bits.operand(0).op() == ExprOp::Bitcast &&
+                     bits.operand(0).operand(0).kind() == kind;
+  return isMagnitude ? magnitudesOf(bits.operand(0).operand(0).range()) : Range::full(kind);
 }
 
 Range rangeOfDivision(ElemKind kind, const Range &a, const Range &b) {
@@ -110,7 +141,7 @@ Range rangeOfOperation(ExprOp op, ElemKind kind, const Exprs &operands) {
   case ExprOp::Sub:
     return overCorners(kind, a, b, std::minus());
   case ExprOp::Mul:
-    return overCorners(kind, a, b, std::multiplies());
+    return rangeOfProduct(kind, operands[0], operands[1]);
   case ExprOp::Div:
     return rangeOfDivision(kind, a, b);
   case ExprOp::Rem:
@@ -132,6 +163,8 @@ Range rangeOfOperation(ExprOp op, ElemKind kind, const Exprs &operands) {
     return rangeOfSelect(operands[0], operands[1], operands[2]);
   case ExprOp::Cast:
     return rangeOfCast(kind, operands[0]);
+  case ExprOp::Bitcast:
+    return rangeOfBitcast(kind, operands[0]);
   case ExprOp::RoundToInt:
     return heldBy(kind, {std::floor(a.lowest), std::ceil(a.highest), a.mayBeNaN});
   default:

@@ -1,0 +1,79 @@
+#include "RoughFunctions.h"
+
+#include "qc/Kernel/Math.h"
+
+#include <array>
+
+namespace qc {
+namespace {
+
+using Cubic = std::array<double, 4>;
+
+/// Each function is a polynomial to a power of two, fitted for the least largest error.
+Expr squared(Expr x, int times) {
+  while (times-- > 0)
+    x = x * x;
+  return x;
+}
+
+Expr valueOf(const Cubic &c, const Expr &x) { return ((x * c[3] + c[2]) * x + c[1]) * x + c[0]; }
+
+/// Within 1.2e-4. The floor under the root of exp(-x) keeps its power a normal number.
+Expr roughSwish(const Expr &x) {
+  constexpr Cubic root = {1, -6.25069644e-02, 1.96298643e-03, -3.98934816e-05};
+  return x / (squared(maximum(valueOf(root, x), 0.25), 4) + 1);
+}
+
+/// Within 3e-4: max(x, 0), less |x| times the distribution's tail beyond |x|.
+Expr roughGelu(const Expr &x, bool isByTanh) {
+  constexpr Cubic exact = {0.916872833, -0.0889844539, -0.0384469561, 0.00481172479};
+  constexpr Cubic byTanh = {0.916915264, -0.0896567917, -0.0371096379, 0.00426310735};
+  Expr distance = minimum(abs(x), 5);
+  return maximum(x, 0) - distance * squared(valueOf(isByTanh ? byTanh : exact, distance), 3);
+}
+
+/// Within 2e-4 up to x = 0, and rising from there.
+Expr roughExp(const Expr &x) {
+  return squared(squared(maximum(x * 0.0423200430 + 0.736842777, 0), 1) + 0.457050461, 4);
+}
+
+bool isBytes(const Type &type) { return type.isQuantized() && sizeOf(type.kind()) == 1; }
+
+/// As attention's weights are: codes whose highest stands for 1.
+bool isBytesUpToOne(const Type &type) {
+  if (!isBytes(type) || type.quantization().axis)
+    return false;
+  const Quantization &grid = type.quantization();
+  return std::abs(grid.scales[0] * (grid.highestCode() - grid.offsets[0]) - 1) < 1e-6F;
+}
+
+/// Scales, biases and masks may lie between, in up to `steps` nodes.
+bool comesFromByteProduct(const Graph &graph, ValueId value, int steps = 5) {
+  const Node *maker = graph.producer(value);
+  if (!maker || graph.type(value).kind() != ElemKind::Float32)
+    return false;
+  if (maker->op->rule == QuantRule::Multiplies)
+    return isBytes(graph.type(maker->operands[0])) && graph.type(maker->operands[1]).isQuantized();
+  bool handsOn = maker->is("Add") || maker->is("Sub") || maker->is("Mul") || maker->is("Where");
+  return handsOn && steps > 0 && std::ranges::any_of(maker->operands, [&](ValueId operand) {
+           return comesFromByteProduct(graph, operand, steps - 1);
+         });
+}
+
+} // namespace
+
+bool lowerRoughly(const Graph &graph, NodeLowering &node) {
+  const Node &op = node.node();
+  bool hasForm = (op.is("Swish") && op.attributes.real("alpha") == 1) || op.is("Gelu") ||
+                 (op.is("Exp") && isBytesUpToOne(node.result().type));
+  if (!hasForm || !comesFromByteProduct(graph, op.operands[0]))
+    return false;
+  Expr x = node.read(0, node.resultAxes());
+  if (op.is("Gelu"))
+    node.fill(roughGelu(x, op.attributes.text("approximate") == "tanh"));
+  else
+    node.fill(op.is("Swish") ? roughSwish(x) : roughExp(x));
+  return true;
+}
+
+} // namespace qc
