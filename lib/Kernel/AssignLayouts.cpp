@@ -21,8 +21,13 @@ struct Demand {
   int32_t zero = 0; ///< The whole code that fills the border, which may have 16 bits.
 
   bool absorb(const Demand &other) {
-    if (innermost != other.innermost || zero != other.zero)
+    if (innermost != other.innermost ||
+        (hasBorder(border) && hasBorder(other.border) && zero != other.zero))
       return false;
+    if (hasBorder(other.border)) {
+      zero = other.zero;
+      border.fill = other.border.fill;
+    }
     for (size_t dim = 0; dim < border.before.size(); ++dim) {
       border.before[dim] = std::max(border.before[dim], other.border.before[dim]);
       border.after[dim] = std::max(border.after[dim], other.border.after[dim]);
@@ -45,10 +50,21 @@ Demand inputDemand(const Kernel &kernel) {
   return demand;
 }
 
-Demand weightsDemand(const Kernel &kernel) {
-  const Exprs &index = std::get<Contraction>(kernel.form).weights.index;
-  return {dimAlong(index, ContractionAxes(kernel).column),
-          {Extents(index.size()), Extents(index.size())}};
+/// Many rows pay for turning the weights over as they are read, which is cheaper than storing them
+/// that way. A cache is written once and read again and again.
+Demand weightsDemand(const Program &program, const Kernel &kernel) {
+  constexpr int64_t manyRows = 8;
+  const Contraction::Operand &weights = std::get<Contraction>(kernel.form).weights;
+  ContractionAxes axes(kernel);
+  int64_t rows = 1;
+  for (int axis : axes.rows)
+    rows = saturatingMul(rows, kernel.extents[axis].bounds().highest);
+  std::optional<int> column = dimAlong(weights.index, axes.column);
+  std::optional<int> depth = dimAlong(weights.index, kernel.rank());
+  bool keepsDepthLast =
+      depth > column && rows >= manyRows && !program.buffer(weights.buffer).outlivesRun();
+  return {keepsDepthLast ? depth : column,
+          {Extents(weights.index.size()), Extents(weights.index.size())}};
 }
 
 /// Gives a contraction a copy of an operand where it cannot have its way with the buffer itself.
@@ -69,7 +85,7 @@ std::map<BufferId, Demand> collectDemands(Program &program) {
     if (auto *contraction = std::get_if<Contraction>(&kernel.form)) {
       impose(contraction->input.buffer, inputDemand(kernel));
       if (!program.buffer(contraction->weights.buffer).contents)
-        impose(contraction->weights.buffer, weightsDemand(kernel));
+        impose(contraction->weights.buffer, weightsDemand(program, kernel));
     }
     kernels.push_back(std::move(kernel));
   }
@@ -97,6 +113,10 @@ double expressionCost(const Program &program, const Exprs &roots, int axis, doub
 }
 
 } // namespace
+
+bool hasBorder(const Border &border) {
+  return border.before != Extents(border.before.size()) || border.after != border.before;
+}
 
 std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kernel,
                                       bool withStores) {

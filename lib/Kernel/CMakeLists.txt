@@ -1,4 +1,4 @@
 qc_library(Kernel
   SOURCES AssignLayouts.cpp Evaluate.cpp Expr.cpp Fusion.cpp Index.cpp Kernel.cpp Layout.cpp Math.cpp
-          MemoryPlan.cpp Program.cpp QuantizedMath.cpp Range.cpp Simplify.cpp
+          MemoryPlan.cpp Program.cpp QuantizedMath.cpp Range.cpp Simplify.cpp TileLoops.cpp
   PUBLIC qc::Tensor)

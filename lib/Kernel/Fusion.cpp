@@ -58,17 +58,41 @@ std::vector<std::string> joinedResults(const Kernel &earlier, const Kernel &late
 int64_t largestPointCount(const Shape &extents) { return product(capacityOf(extents)); }
 
 /// The values of a map's axes at which its one store writes `index`, if that can be worked out: the
-/// store's index must be a rearrangement of the axes.
-std::optional<Exprs> invertStore(const Kernel &map, const Exprs &index) {
+/// store's index must be a rearrangement of the axes, some of which it may merge if `mayMerge`.
+std::optional<Exprs> invertStore(const Kernel &map, const Exprs &index, bool mayMerge = false) {
   Exprs axes(map.rank());
   for (size_t dim = 0; dim < index.size(); ++dim) {
     const Expr &written = map.stores[0].index[dim];
-    if (written.op() == ExprOp::Axis)
-      axes[written.axisPosition()] = index[dim];
-    else if (!written.isConstant())
+    Exprs merged = axesOver(map.extents);
+    std::erase_if(merged, [&](const Expr &axis) {
+      return axis.isConstant() || !written.usesAxis(axis.axisPosition());
+    });
+    Shape extents;
+    for (const Expr &axis : merged)
+      extents.push_back(axis.dim());
+    if (!written.isConstant() &&
+        (written != flattenIndex(merged, extents) || (merged.size() > 1 && !mayMerge)))
       return std::nullopt;
+    Exprs parts = unflattenIndex(index[dim], extents);
+    for (size_t i = 0; i < merged.size(); ++i)
+      axes[merged[i].axisPosition()] = parts[i];
   }
   return axes;
+}
+
+bool isStreamedProduct(const Program &program, const Kernel &kernel) {
+  const auto *contraction = std::get_if<Contraction>(&kernel.form);
+  return contraction && !program.buffer(contraction->weights.buffer).contents &&
+         contraction->extents.size() == 1 && ContractionAxes(kernel).column;
+}
+
+/// The dimension that goes a step for each step along the axis, if no other one moves.
+std::optional<size_t> dimFollowing(const Exprs &index, int axis) {
+  auto moves = [&](const Expr &at) { return at.usesAxis(axis); };
+  auto found = std::ranges::find_if(index, moves);
+  if (std::ranges::count_if(index, moves) != 1 || LinearIndex(*found).strideAlong(axis) != 1)
+    return std::nullopt;
+  return found - index.begin();
 }
 
 class Fusion {
@@ -90,16 +114,17 @@ public:
 
   void run() {
     for (size_t position = 0; position < kernels_.size(); ++position)
+      if (isStreamedProduct(program_, kernels_[position]))
+        for (auto operand : {&Contraction::input, &Contraction::weights})
+          readInPlace(position, operand);
+    dropUnreadStores();
+    for (size_t position = 0; position < kernels_.size(); ++position)
       if (isMap(kernels_[position]) && !belongsInReduction(position))
         mergeIntoProducer(position);
     for (size_t position = 0; position < kernels_.size(); ++position)
       if (canInline(position))
         inlineIntoReader(position);
-    for (size_t position = 0; position < kernels_.size(); ++position)
-      if (std::holds_alternative<Contraction>(kernels_[position].form))
-        readWeightsInPlace(position);
-    for (size_t position = kernels_.size(); position-- > 0;)
-      edit(position, [&](Kernel &kernel) { dropUnreadStores(kernel); });
+    dropUnreadStores();
     std::erase_if(kernels_, isRemoved);
   }
 
@@ -127,11 +152,20 @@ private:
     track(position, true);
   }
 
+  bool isUnread(const Store &store) const {
+    return program_.buffer(store.buffer).role == BufferRole::Temporary &&
+           readers_[indexOf(store.buffer)].empty();
+  }
+
   void dropUnreadStores(Kernel &kernel) const {
-    std::erase_if(kernel.stores, [&](const Store &store) {
-      return program_.buffer(store.buffer).role == BufferRole::Temporary &&
-             readers_[indexOf(store.buffer)].empty();
-    });
+    std::erase_if(kernel.stores, [&](const Store &store) { return isUnread(store); });
+  }
+
+  void dropUnreadStores() {
+    for (size_t position = kernels_.size(); position-- > 0;)
+      if (std::ranges::any_of(kernels_[position].stores,
+                              [&](const Store &store) { return isUnread(store); }))
+        edit(position, [&](Kernel &kernel) { dropUnreadStores(kernel); });
   }
 
   bool hasOneWriter(BufferId buffer) const {
@@ -239,25 +273,41 @@ private:
     edit(position, [](Kernel &kernel) { kernel.stores.clear(); });
   }
 
-  /// A transposed cache is the same elements under another index, so it needs no copy.
-  void readWeightsInPlace(size_t position) {
-    const Contraction::Operand &weights = std::get<Contraction>(kernels_[position].form).weights;
-    if (!hasOneWriter(weights.buffer))
-      return;
-    size_t writer = *writers_[indexOf(weights.buffer)].begin();
+  /// Where the elements of an operand come from, if a map has only moved them.
+  std::optional<Contraction::Operand> sourceOf(const Contraction::Operand &operand,
+                                               size_t reader) const {
+    if (!hasOneWriter(operand.buffer))
+      return std::nullopt;
+    size_t writer = *writers_[indexOf(operand.buffer)].begin();
     const Kernel &map = kernels_[writer];
-    if (!isMap(map) || map.stores.size() != 1 || blocks_[writer] != blocks_[position])
-      return;
-    Expr source = map.stores[0].value;
-    std::optional<Exprs> axes = invertStore(map, weights.index);
-    auto isPlain = [](const Expr &at) { return at.op() == ExprOp::Axis || at.isConstant(); };
-    if (!axes || source.op() != ExprOp::Load || !std::ranges::all_of(source.operands(), isPlain) ||
-        program_.buffer(source.buffer()).role != BufferRole::Cache ||
-        elementCount(program_.buffer(source.buffer()).shape) != elementCount(map.extents))
-      return;
-    Contraction::Operand direct{source.buffer(), substituteAxes(source.operands(), *axes),
-                                weights.offset};
-    edit(position, [&](Kernel &kernel) { std::get<Contraction>(kernel.form).weights = direct; });
+    if (!isMap(map) || map.stores.size() != 1 || blocks_[writer] != blocks_[reader])
+      return std::nullopt;
+    const Expr &load = map.stores[0].value;
+    std::optional<Exprs> axes = invertStore(map, operand.index, true);
+    if (!axes || load.op() != ExprOp::Load || Kernel{.stores = map.stores}.reads().size() != 1)
+      return std::nullopt;
+    const Buffer &source = program_.buffer(load.buffer());
+    if (!source.isInArena() || source.isRewritten())
+      return std::nullopt;
+    return Contraction::Operand{load.buffer(), substituteAxes(load.operands(), *axes),
+                                operand.offset};
+  }
+
+  /// Heads that are split off, transposed or repeated are the same elements under another index, so
+  /// they need no copy.
+  void readInPlace(size_t position, Contraction::Operand Contraction::*which) {
+    Kernel trial = kernels_[position];
+    Contraction::Operand &operand = std::get<Contraction>(trial.form).*which;
+    std::optional<int> column = ContractionAxes(trial).column;
+    while (std::optional<Contraction::Operand> source = sourceOf(operand, position)) {
+      operand = *source;
+      std::optional<size_t> depthDim = dimFollowing(operand.index, trial.rank());
+      std::optional<size_t> columnDim = dimFollowing(operand.index, *column);
+      bool isMatrix =
+          depthDim && (which == &Contraction::input || (columnDim && columnDim != depthDim));
+      if (isMatrix && ContractionAxes(trial).column == column)
+        edit(position, [&](Kernel &kernel) { kernel = trial; });
+    }
   }
 
   Program &program_;

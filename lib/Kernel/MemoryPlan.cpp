@@ -1,4 +1,5 @@
 #include "qc/Kernel/Passes.h"
+#include "qc/Kernel/TileLoops.h"
 #include "qc/Support/Arithmetic.h"
 #include "qc/Support/Limits.h"
 
@@ -66,12 +67,31 @@ std::vector<std::optional<Lifetime>> lifetimesOf(const Program &program) {
   return lifetimes;
 }
 
+/// One tile's last kernel runs before the next tile's first, so a tile loop counts as one kernel.
+void spanTileLoops(const Program &program, const std::vector<TileLoop> &loops,
+                   std::vector<std::optional<Lifetime>> &lifetimes) {
+  std::vector<const TileLoop *> around(program.kernels.size());
+  for (const TileLoop &loop : loops) {
+    std::fill(around.begin() + loop.first, around.begin() + loop.end, &loop);
+    for (const auto &[id, offset] : loop.scratchOffsets)
+      lifetimes[indexOf(id)].reset();
+  }
+  for (std::optional<Lifetime> &lifetime : lifetimes) {
+    if (lifetime && around[lifetime->first])
+      lifetime->first = around[lifetime->first]->first;
+    if (lifetime && around[lifetime->last])
+      lifetime->last = around[lifetime->last]->end - 1;
+  }
+}
+
 } // namespace
 
-Result<MemoryPlan> planMemory(const Program &program) {
+Result<MemoryPlan> planMemory(const Program &program, const std::vector<TileLoop> *loops) {
   std::vector<std::vector<size_t>> starts(program.kernels.size());
   std::vector<std::vector<size_t>> ends(program.kernels.size());
   std::vector<std::optional<Lifetime>> lifetimes = lifetimesOf(program);
+  if (loops)
+    spanTileLoops(program, *loops, lifetimes);
   for (size_t id = 0; id < lifetimes.size(); ++id) {
     const Buffer &buffer = program.buffers[id];
     if (!lifetimes[id] || !buffer.isInArena())

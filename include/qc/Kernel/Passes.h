@@ -5,14 +5,18 @@
 
 namespace qc {
 
+struct TileLoop;
+
 /// Moves maps into the epilogue of the kernel before them or the body of the kernel after them, and
 /// removes what is then no longer read.
 void fuse(Program &program);
 
 /// Puts innermost in each temporary the dimension that its kernels vectorize along. Afterwards each
 /// contraction's input is in the arena, channels last, with a border that covers every read, and so
-/// are weights that are not constant, with their columns last.
+/// are weights that are not constant, with their columns or their depth last.
 void assignLayouts(Program &program);
+
+bool hasBorder(const Border &border);
 
 /// The parallel axis along which a map or a reduction is cheapest to vectorize, if any is longer
 /// than 1. Stores count only if `withStores`.
@@ -29,7 +33,8 @@ struct MemoryPlan {
   int64_t size = 0;
 };
 
-Result<MemoryPlan> planMemory(const Program &program);
+/// The scratch buffers of `loops` are not in the arena, and get their place from their loop.
+Result<MemoryPlan> planMemory(const Program &program, const std::vector<TileLoop> *loops = nullptr);
 
 /// For each kernel, the observed buffers that it completes.
 std::vector<std::vector<Observed>> observedAfterEachKernel(const Program &program);

@@ -2,6 +2,7 @@
 
 #include "Schedule.h"
 #include "Steps.h"
+#include "qc/Kernel/TileLoops.h"
 #include "qc/Support/StandardFloats.h"
 
 namespace qc::cpu {
@@ -10,83 +11,25 @@ namespace {
 /// Below this, handing tiles to other threads costs more than it saves.
 constexpr double minSharedCycles = 10'000;
 
-StepShape emitKernel(StepEmitter &step, const Kernel &kernel) {
-  const auto *contraction = std::get_if<Contraction>(&kernel.form);
-  if (!contraction)
-    return std::holds_alternative<Sequence>(kernel.form) ? emitSequence(step, kernel)
-                                                         : emitLoopNest(step, kernel);
-  if (!step.program().buffer(contraction->weights.buffer).contents)
-    return emitStreamedProduct(step, kernel);
-  std::optional<StepShape> depthwise = emitDepthwise(step, kernel);
-  return depthwise ? *depthwise : emitPackedProduct(step, kernel);
-}
-
-/// Sets `count` elements to the code that stands for zero.
-void fillWithZero(StepEmitter &step, const Contraction::Operand &input, Value *first,
-                  int64_t count) {
-  const Buffer &buffer = step.program().buffer(input.buffer);
-  ElemKind kind = buffer.kind;
-  Value *start = step.elementAddress(input.buffer, first);
-  if (sizeOf(kind) == 1 || input.offset == 0) {
-    step.CreateMemSet(start, step.getInt8(buffer.layout.border.fill), count * sizeOf(kind),
-                      llvm::Align(1));
-    return;
-  }
-  int lanes = static_cast<int>(std::min<int64_t>(count, 2 * step.target().lanes()));
-  step.loop(ceilDiv(count, lanes), [&](Value *vector) {
-    step.CreateAlignedStore(
-        llvm::ConstantInt::get(step.typeOf(kind, lanes), input.offset, isSigned(kind)),
-        step.CreateGEP(step.typeOf(kind), start, step.blockStart(vector, lanes, count)),
-        llvm::Align(1));
-  });
-}
-
-/// Fills the border of the dimensions in `dims`, outermost first, within the block at `offset`.
-void fillBorder(StepEmitter &step, const Contraction::Operand &input, std::span<const int> dims,
-                Value *offset) {
-  const Buffer &buffer = step.program().buffer(input.buffer);
-  const Border &border = buffer.layout.border;
-  if (std::ranges::all_of(dims,
-                          [&](int dim) { return border.before[dim] + border.after[dim] == 0; }))
-    return;
-  int dim = dims.front();
-  int64_t stride = buffer.layout.strides[dim].value();
-  auto fill = [&](const Dim &first, int64_t count) {
-    if (count > 0)
-      fillWithZero(step, input, step.multiplyAdd(step.size(first), stride, offset), count * stride);
-  };
-  fill(0, border.before[dim]);
-  fill(buffer.shape[dim] + border.before[dim], border.after[dim]);
-  step.loop(buffer.shape[dim], [&](Value *position) {
-    fillBorder(step, input, dims.subspan(1),
-               step.multiplyAdd(step.CreateNSWAdd(position, step.index(border.before[dim])), stride,
-                                offset));
-  });
-}
-
 class StepList {
 public:
   StepList(ModuleState &state, CompiledSteps &compiled)
       : state_(state), program_(state.program), steps_(compiled.steps) {}
 
-  void addKernels() {
-    std::vector<std::vector<Observed>> completed = observedAfterEachKernel(program_);
+  void addKernels(const std::vector<TileLoop> &loops) {
+    completed_ = observedAfterEachKernel(program_);
+    auto loop = loops.begin();
     for (size_t position = 0; position < program_.kernels.size(); ++position) {
       const Kernel &kernel = program_.kernels[position];
       if (std::holds_alternative<Control>(kernel.form)) {
         addControl(kernel);
-        continue;
-      }
-      if (const auto *contraction = std::get_if<Contraction>(&kernel.form))
-        addBorderFill(*contraction);
-      addTiles([&](StepEmitter &step) { return emitKernel(step, kernel); });
-      describeLastStep(kernel);
-      for (const auto &[listed, id] : completed[position]) {
-        const Buffer &buffer = program_.buffer(id);
-        int64_t offset =
-            state_.memory.offsets[indexOf(id)] + buffer.layout.origin * sizeOf(buffer.kind);
-        steps_.back().observed.push_back(
-            {listed, offset, buffer.shape, extentsOf(buffer.layout.strides)});
+      } else if (loop != loops.end() && loop->first == position) {
+        addWork(position, loop->end, loop->multiplyAdds,
+                [&](StepEmitter &step) { return emitTileLoop(step, state_, *loop); });
+        position = loop++->end - 1;
+      } else {
+        addWork(position, position + 1, multiplyAddsOf(kernel),
+                [&](StepEmitter &step) { return emitKernel(step, kernel); });
       }
     }
     for (Step &step : steps_)
@@ -115,31 +58,33 @@ private:
     steps_.back().algorithm = algorithm;
   }
 
-  void describeLastStep(const Kernel &kernel) {
+  /// The step of the kernels from `first` up to `end`.
+  void addWork(size_t first, size_t end, const Dim &multiplyAdds,
+               const std::function<StepShape(StepEmitter &)> &emit) {
+    for (size_t position = first; position < end; ++position)
+      addBorder(program_.kernels[position]);
+    addTiles(emit);
     Step &step = steps_.back();
-    step.results = kernel.results;
-    if (std::holds_alternative<Contraction>(kernel.form))
-      step.multiplyAdds = elementCount(kernel.extents) * elementCount(kernel.reducedExtents());
-    if (step.algorithm.empty())
-      step.algorithm = "product";
+    step.multiplyAdds = multiplyAdds;
+    for (size_t position = first; position < end; ++position) {
+      for (const std::string &name : program_.kernels[position].results)
+        if (std::ranges::count(step.results, name) == 0)
+          step.results.push_back(name);
+      for (const auto &[listed, id] : completed_[position]) {
+        const Buffer &buffer = program_.buffer(id);
+        int64_t offset =
+            state_.memory.offsets[indexOf(id)] + buffer.layout.origin * sizeOf(buffer.kind);
+        step.observed.push_back({listed, offset, buffer.shape, extentsOf(buffer.layout.strides)});
+      }
+    }
   }
 
-  /// The arena is shared, so a border has to be filled again in each run.
-  void addBorderFill(const Contraction &contraction) {
-    const Buffer &buffer = program_.buffer(contraction.input.buffer);
-    const Border &border = buffer.layout.border;
-    if (border.before == border.after && border.after == Extents(border.after.size()))
+  void addBorder(const Kernel &kernel) {
+    const auto *contraction = std::get_if<Contraction>(&kernel.form);
+    if (!contraction || !hasBorder(program_.buffer(contraction->input.buffer).layout.border))
       return;
-    std::vector<int> dims;
-    for (int dim = 0; dim < std::ssize(buffer.shape); ++dim)
-      if (buffer.shape[dim].bounds().highest + border.before[dim] + border.after[dim] > 1)
-        dims.push_back(dim);
-    std::ranges::sort(dims, std::greater(),
-                      [&](int dim) { return buffer.layout.strides[dim].value(); });
-    addTiles([&](StepEmitter &step) {
-      fillBorder(step, contraction.input, dims, step.index(0));
-      return StepShape{1, 0, "border"};
-    });
+    addTiles([&](StepEmitter &step) { return emitBorder(step, contraction->input); });
+    steps_.back().results = kernel.results;
   }
 
   void addControl(const Kernel &kernel) {
@@ -169,6 +114,7 @@ private:
   ModuleState &state_;
   const Program &program_;
   std::vector<Step> &steps_;
+  std::vector<std::vector<Observed>> completed_;
   std::map<int64_t, int64_t> labels_;
 };
 
@@ -191,13 +137,26 @@ void emitCompleteTensors(ModuleState &state, const CompiledSteps &compiled) {
 
 } // namespace
 
+StepShape emitKernel(StepEmitter &step, const Kernel &kernel) {
+  const auto *contraction = std::get_if<Contraction>(&kernel.form);
+  if (!contraction)
+    return std::holds_alternative<Sequence>(kernel.form) ? emitSequence(step, kernel)
+                                                         : emitLoopNest(step, kernel);
+  if (!step.program().buffer(contraction->weights.buffer).contents)
+    return emitStreamedProduct(step, kernel);
+  std::optional<StepShape> depthwise = emitDepthwise(step, kernel);
+  return depthwise ? *depthwise : emitPackedProduct(step, kernel);
+}
+
 Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
                                 llvm::Module &module) {
   StandardFloats floats;
   options.prefersUnsignedCodes = true;
   Program program = QC_TRY(lower(graph, options));
   scheduleForCpu(program);
-  MemoryPlan memory = QC_TRY(planMemory(program));
+  std::vector<TileLoop> loops =
+      formTileLoops(program, [&](const Kernel &kernel) { return tilingLimitsOf(program, kernel); });
+  MemoryPlan memory = QC_TRY(planMemory(program, &loops));
   CompiledSteps compiled{Signature(program), program.sizes, !options.states.empty(), memory.size};
   for (ValueId id : graph.inputs())
     if (const qc::Value &input = graph.value(id);
@@ -208,7 +167,7 @@ Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, con
       compiled.outputs.push_back({output.name, graph.type(output.value)});
 
   ModuleState state{module, target, program, memory, compiled.constants};
-  StepList(state, compiled).addKernels();
+  StepList(state, compiled).addKernels(loops);
   emitCompleteTensors(state, compiled);
   compiled.scratchBytes = state.scratchBytes;
   return compiled;

@@ -1,6 +1,10 @@
 #include "ExprEmitter.h"
 
+#include "Narrowing.h"
+
 #include <llvm/Analysis/VectorUtils.h>
+
+#include <bit>
 
 namespace qc::cpu {
 namespace {
@@ -46,21 +50,29 @@ Value *ExprEmitter::emitNode(const Expr &expr, int lanes) {
     Value *first = points_.axes[expr.axisPosition()];
     if (lanes == 1)
       return first;
-    return step_.CreateAdd(step_.CreateVectorSplat(lanes, first),
-                           step_.CreateStepVector(step_.typeOf(ElemKind::Int64, lanes)));
+    return step_.CreateAdd(
+        step_.CreateVectorSplat(lanes, first),
+        inLaneOrder(step_.CreateStepVector(step_.typeOf(ElemKind::Int64, lanes))));
   }
   case ExprOp::Accumulator:
     return points_.accumulator;
   case ExprOp::Load: {
-    Value *stored = emitLoad(expr, lanes);
+    Value *stored = lanes == 1 ? emitLoad(expr, 1) : inLaneOrder(emitLoad(expr, lanes));
     return expr.kind() == ElemKind::Bool ? step_.CreateIsNotNull(stored) : stored;
   }
   default:
+    if (std::optional<Narrowing> narrowing =
+            lanes > 1 ? Narrowing::of(step_.target(), expr, lanes) : std::nullopt)
+      return narrowing->emit(step_, emit(narrowing->source));
     Values operands;
     for (const Expr &operand : expr.operands())
       operands.push_back(lanes == 1 ? emitScalar(operand) : emit(operand));
     return emitOperation(step_, expr, operands);
   }
+}
+
+Value *ExprEmitter::inLaneOrder(Value *countingUp) {
+  return points_.order.empty() ? countingUp : step_.CreateShuffleVector(countingUp, points_.order);
 }
 
 std::optional<int64_t> ExprEmitter::strideOf(BufferId buffer, const Exprs &index) const {
@@ -108,9 +120,10 @@ Values ExprEmitter::laneAddresses(BufferId buffer, const Exprs &index) {
     return varies(term.first);
   });
   Value *offsets = emit(moving.toExpr());
+  addresses.resize(points_.lanes);
   for (int lane = 0; lane < points_.lanes; ++lane)
-    addresses.push_back(step_.elementAddress(
-        buffer, step_.CreateAdd(emitScalar(fixed.toExpr()), step_.lanesOf(offsets, lane, 1))));
+    addresses[points_.order.empty() ? lane : points_.order[lane]] = step_.elementAddress(
+        buffer, step_.CreateAdd(emitScalar(fixed.toExpr()), step_.lanesOf(offsets, lane, 1)));
   return addresses;
 }
 
@@ -137,6 +150,16 @@ Value *ExprEmitter::emitLoad(const Expr &load, int lanes) {
   return gathered;
 }
 
+Value *ExprEmitter::emitForStore(const Store &store) {
+  Value *value = emit(store.value);
+  if (store.value.kind() == ElemKind::Bool)
+    value = step_.CreateZExt(value, step_.typeOf(ElemKind::UInt8, points_.lanes));
+  std::vector<int> lanes(points_.order.size());
+  for (int lane = 0; lane < std::ssize(lanes); ++lane)
+    lanes[points_.order[lane]] = lane;
+  return lanes.empty() ? value : step_.CreateShuffleVector(value, lanes);
+}
+
 void ExprEmitter::emitStores(const std::vector<Store> &stores) {
   // A Sequence may read what it writes, so every load comes before the first store.
   for (const Store &store : stores) {
@@ -145,9 +168,7 @@ void ExprEmitter::emitStores(const std::vector<Store> &stores) {
       address(store.buffer, store.index);
   }
   for (const Store &store : stores) {
-    Value *value = emit(store.value);
-    if (store.value.kind() == ElemKind::Bool)
-      value = step_.CreateZExt(value, step_.typeOf(ElemKind::UInt8, points_.lanes));
+    Value *value = emitForStore(store);
     if (points_.lanes == 1 || strideOf(store.buffer, store.index) == 1) {
       step_.CreateAlignedStore(value, address(store.buffer, store.index), llvm::Align(1));
       continue;
@@ -186,6 +207,24 @@ void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
   }
 }
 
+// Each round swaps the blocks beside the diagonal, which are twice as large as the last round's.
+Values transposed(StepEmitter &step, Values rows) {
+  int count = static_cast<int>(rows.size());
+  for (int size = 1; size < count; size *= 2) {
+    std::array<std::vector<int>, 2> masks;
+    for (int lane = 0; lane < count; ++lane) {
+      masks[0].push_back((lane & size) == 0 ? lane : count + lane - size);
+      masks[1].push_back(masks[0].back() + size);
+    }
+    for (int row = 0; row < count; ++row)
+      if ((row & size) == 0)
+        std::tie(rows[row], rows[row + size]) =
+            std::pair(step.CreateShuffleVector(rows[row], rows[row + size], masks[0]),
+                      step.CreateShuffleVector(rows[row], rows[row + size], masks[1]));
+  }
+  return rows;
+}
+
 std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel) {
   std::vector<LinearIndex> offsets;
   offsets.reserve(kernel.stores.size());
@@ -207,6 +246,27 @@ bool isContiguous(const Program &program, const Kernel &kernel, int axis) {
 Kernel withAxes(Kernel kernel, const Exprs &axes) {
   kernel.changeExpressions([&](const Expr &expr) { return substituteAxes(expr, axes); });
   return kernel;
+}
+
+// AVX2 cannot convert to int64, but beside 1.5 * 2^52 a float64's last bit is worth 1.
+std::vector<Store> withFloat64Sum(std::vector<Store> stores) {
+  constexpr double rounder = 0x1.8p52;
+  Expr sum;
+  Expr integer;
+  for (Store &store : stores)
+    store.value = rebuild(store.value, [&](const Expr &node) {
+      if (node.op() == ExprOp::Accumulator) {
+        sum = Expr::accumulator(ElemKind::Float64, node.range());
+        return integer = node.kind() == ElemKind::Int32
+                             ? cast(ElemKind::Int32, sum)
+                             : bitcast(ElemKind::Int64, sum + rounder) -
+                                   Expr::index(std::bit_cast<int64_t>(rounder));
+      }
+      bool converts =
+          node.op() == ExprOp::Cast && isFloat(node.kind()) && node.operand(0) == integer;
+      return converts ? cast(node.kind(), sum) : node;
+    });
+  return stores;
 }
 
 Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes) {

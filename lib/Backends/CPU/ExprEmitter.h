@@ -15,6 +15,8 @@ struct VectorPoints {
   Value *accumulator = nullptr;
   /// Whether lane 0 lies at a multiple of `lanes`.
   bool isAligned = false;
+  /// Which of the points each lane holds, unless they count up.
+  std::vector<int> order;
 };
 
 /// What does not change along the vector axis is computed as a scalar.
@@ -24,6 +26,8 @@ public:
 
   /// With one value for each lane.
   Value *emit(const Expr &expr);
+  /// As memory holds it: with the points in order, and a bool as a byte.
+  Value *emitForStore(const Store &store);
   void emitStores(const std::vector<Store> &stores);
   /// The address of the element at `index`, for lane 0.
   Value *address(BufferId buffer, const Exprs &index);
@@ -33,6 +37,7 @@ private:
   Value *emitScalar(const Expr &expr);
   Value *emitNode(const Expr &expr, int lanes);
   Value *emitLoad(const Expr &load, int lanes);
+  Value *inLaneOrder(Value *countingUp);
   Values laneAddresses(BufferId buffer, const Exprs &index);
   std::optional<int64_t> strideOf(BufferId buffer, const Exprs &index) const;
   std::optional<int64_t> strideOf(const LinearIndex &position) const;
@@ -51,6 +56,9 @@ void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
 /// One operation on operands that are already emitted. `expr` gives the kinds and ranges.
 Value *emitOperation(StepEmitter &step, const Expr &expr, const Values &operands);
 
+/// A square of vectors, turned over. Their number is a power of two.
+Values transposed(StepEmitter &step, Values rows);
+
 /// The offset of each load and store.
 std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel);
 /// Whether each of them either stands still along the axis or moves by one element.
@@ -58,6 +66,8 @@ bool isContiguous(const Program &program, const Kernel &kernel, int axis);
 
 /// The kernel with `axes[i]` in the place of each axis i.
 Kernel withAxes(Kernel kernel, const Exprs &axes);
+/// Stores that read an integer accumulator from a float64 that holds it.
+std::vector<Store> withFloat64Sum(std::vector<Store> stores);
 /// Makes `axes[group[i]]` the parts of one new axis at `position`, and returns that axis's extent.
 Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes);
 /// About how many instructions one vector of these takes.

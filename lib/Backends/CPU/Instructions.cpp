@@ -147,10 +147,13 @@ std::vector<Value *> emitFence(llvm::IRBuilderBase &builder, const Target &targe
   }
   llvm::Type *result =
       types.size() == 1 ? types[0] : llvm::StructType::get(builder.getContext(), types);
-  Value *call =
+  llvm::CallInst *call =
       builder.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), "",
                                               outputs + inputs, true),
                          {vectors.data(), vectors.size()});
+  // Constants may still leave the loop around it.
+  call->addFnAttr(llvm::Attribute::WillReturn);
+  call->setDoesNotThrow();
   std::vector<Value *> fenced;
   for (unsigned i = 0; i < types.size(); ++i)
     fenced.push_back(types.size() == 1 ? call : builder.CreateExtractValue(call, i));

@@ -77,6 +77,8 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
 } // namespace
 
 StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
+  if (std::optional<StepShape> shape = emitTransposingMap(step, original))
+    return *shape;
   bool isAlongTerms = vectorizesAlongTerms(step.program(), original);
   Kernel kernel = mergeIntoRows(step.program(), original,
                                 isAlongTerms ? std::nullopt

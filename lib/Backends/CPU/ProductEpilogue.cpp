@@ -5,27 +5,6 @@
 #include <bit>
 
 namespace qc::cpu {
-namespace {
-
-using enum ElemKind;
-
-/// Reads an int64 accumulator from a float64 that holds it. AVX2 cannot convert between the two,
-/// but beside 1.5 * 2^52 a float64's last bit is worth 1.
-Expr withFloat64Sum(const Expr &value) {
-  constexpr double rounder = 0x1.8p52;
-  Expr sum;
-  Expr integer;
-  return rebuild(value, [&](const Expr &node) {
-    if (node.op() == ExprOp::Accumulator) {
-      sum = Expr::accumulator(Float64, node.range());
-      return integer = bitcast(Int64, sum + rounder) - Expr::index(std::bit_cast<int64_t>(rounder));
-    }
-    bool converts = node.op() == ExprOp::Cast && isFloat(node.kind()) && node.operand(0) == integer;
-    return converts ? cast(node.kind(), sum) : node;
-  });
-}
-
-} // namespace
 
 ProductEpilogue::ProductEpilogue(StepEmitter &step, std::vector<Store> stores, int columnAxis,
                                  int64_t columns, ElemKind sumKind)
@@ -34,9 +13,8 @@ ProductEpilogue::ProductEpilogue(StepEmitter &step, std::vector<Store> stores, i
       widest_(isContiguous(step.program(), {.stores = stores_}, columnAxis)
                   ? chunk_
                   : step.target().lanes()) {
-  if (sumKind == Float64)
-    for (Store &store : stores_)
-      store.value = withFloat64Sum(store.value);
+  if (sumKind == ElemKind::Float64)
+    stores_ = withFloat64Sum(stores_);
 }
 
 void ProductEpilogue::emitRow(const Values &axes, Value *columnCount, Value *sums) {

@@ -8,27 +8,19 @@ namespace {
 
 using enum ElemKind;
 
-bool isDepthwise(const Kernel &kernel) {
-  ContractionAxes axes(kernel);
-  return !axes.column && axes.groups.size() == 1;
-}
-
-/// For integers against constant weights.
-std::optional<ElemKind> packedInputKind(const Program &program, const Kernel &kernel) {
+/// For a product of integers.
+std::optional<ElemKind> integerInputKind(const Program &program, const Contraction &contraction) {
   // A float64 holds every partial sum of raw codes, and the sum that makes up for their offset.
   constexpr double largestWideSum = 0x1p50;
-  const auto &contraction = std::get<Contraction>(kernel.form);
-  const Range &codes = program.buffer(contraction.weights.buffer).range;
-  double largestWeight = std::max(codes.highest - contraction.weights.offset,
-                                  contraction.weights.offset - codes.lowest);
-  bool isOfBytes =
-      contraction.sumKind == Int32 && sizeOf(program.buffer(contraction.input.buffer).kind) == 1;
-  if (isDepthwise(kernel))
-    return isOfBytes && largestWeight <= INT16_MAX ? std::optional(UInt8) : std::nullopt;
-  if (isOfBytes && largestWeight <= UINT8_MAX)
-    return UInt8;
-  double bound = largestWeight * UINT16_MAX * product(extentsOf(contraction.extents));
-  return bound <= largestWideSum ? std::optional(Int16) : std::nullopt;
+  const Buffer &weights = program.buffer(contraction.weights.buffer);
+  ElemKind input = program.buffer(contraction.input.buffer).kind;
+  double largestWeight = std::max(weights.range.highest - contraction.weights.offset,
+                                  contraction.weights.offset - weights.range.lowest);
+  bool isOfBytes = contraction.sumKind == Int32 && sizeOf(input) == 1 && largestWeight <= UINT8_MAX;
+  if (!isOfBytes &&
+      largestWeight * UINT16_MAX * product(capacityOf(contraction.extents)) > largestWideSum)
+    return std::nullopt;
+  return !weights.contents ? input : isOfBytes ? UInt8 : Int16;
 }
 
 /// The kind in which a tiled product wants its input, if one can take the kernel.
@@ -38,13 +30,7 @@ std::optional<ElemKind> wantedInputKind(const Program &program, const Kernel &ke
   bool isMatrixProduct = contraction.extents.size() == 1 && ContractionAxes(kernel).column;
   if (!weights.contents && !isMatrixProduct)
     return std::nullopt;
-  if (contraction.sumKind == Float32)
-    return Float32;
-  if (weights.contents)
-    return packedInputKind(program, kernel);
-  if (contraction.sumKind != Int32 || sizeOf(program.buffer(contraction.input.buffer).kind) != 1)
-    return std::nullopt;
-  return sizeOf(weights.kind) == 1 ? std::optional(Int16) : std::nullopt;
+  return contraction.sumKind == Float32 ? Float32 : integerInputKind(program, contraction);
 }
 
 /// The copy costs nothing where fusion gives it to the kernel that makes the input.

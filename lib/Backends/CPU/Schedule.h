@@ -8,7 +8,7 @@ namespace qc::cpu {
 /// Fuses and lays out. Each contraction that remains has one of two forms; others become
 /// reductions.
 /// - Constant weights, and a float32, uint8 or int16 input.
-/// - Computed weights in a matrix product: float32, or bytes against an int16 input with no offset.
+/// - Computed weights in a matrix product: float32, or integers of up to 16 bits.
 void scheduleForCpu(Program &program);
 
 } // namespace qc::cpu

@@ -1,6 +1,7 @@
 #include "StepEmitter.h"
 
 #include "ExprEmitter.h"
+#include "qc/Kernel/TileLoops.h"
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
@@ -53,6 +54,23 @@ Value *StepEmitter::partOf(const Dim &extent, Value *first, int64_t length) {
   return smaller(CreateNSWSub(size(extent), first), index(length));
 }
 
+Values StepEmitter::split(Value *position, const Shape &extents) {
+  Values parts(extents.size());
+  for (size_t axis = extents.size(); axis-- > 1;) {
+    parts[axis] = CreateURem(position, size(extents[axis]));
+    position = CreateUDiv(position, size(extents[axis]));
+  }
+  parts[0] = extents[0] == 1 ? index(0) : position;
+  return parts;
+}
+
+Value *StepEmitter::convert(Value *value, ElemKind from, ElemKind to) {
+  auto sameLanes = [&](ElemKind kind) { return value->getType()->getWithNewType(typeOf(kind)); };
+  Value *integer =
+      CreateIntCast(value, sameLanes(isFloat(to) ? ElemKind::Int32 : to), isSigned(from));
+  return isFloat(to) ? CreateSIToFP(integer, sameLanes(to)) : integer;
+}
+
 Value *StepEmitter::size(const Dim &dim) {
   if (dim.parts().form == Dim::Form::Symbol)
     return entry_.CreateLoad(getInt64Ty(), sizeAddress(dim));
@@ -60,6 +78,10 @@ Value *StepEmitter::size(const Dim &dim) {
 }
 
 Value *StepEmitter::sizeAddress(const Dim &symbol) {
+  if (const TileLoop *loop = state_.tileLoop)
+    if (auto slot = std::ranges::find(loop->symbols, symbol); slot != loop->symbols.end())
+      return entry_.CreateConstGEP1_64(getInt64Ty(), frameField(offsetof(QcFrame, scratch)),
+                                       slot - loop->symbols.begin());
   return entry_.CreateConstGEP1_64(getInt64Ty(), frameField(offsetof(QcFrame, arena)),
                                    program().sizeSlot(symbol));
 }
@@ -72,6 +94,9 @@ Value *StepEmitter::frameField(size_t offset) {
 
 Value *StepEmitter::bufferAddress(BufferId id) {
   const Buffer &buffer = program().buffer(id);
+  if (const TileLoop *loop = state_.tileLoop; loop && loop->scratchOffsets.contains(id))
+    return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, scratch)),
+                                     loop->scratchOffsets.at(id));
   auto listed = [&](size_t field, const std::vector<BufferId> &ids) {
     uint64_t position = std::ranges::find(ids, id) - ids.begin();
     return entry_.CreateLoad(getPtrTy(),
@@ -95,8 +120,10 @@ Value *StepEmitter::bufferAddress(BufferId id) {
 }
 
 Value *StepEmitter::scratch(int64_t bytes) {
-  int64_t start = std::exchange(scratchUsed_, scratchUsed_ + roundUp(bytes, MemoryPlan::alignment));
-  state_.scratchBytes = std::max(state_.scratchBytes, scratchUsed_ + MemoryPlan::slack);
+  int64_t start = scratchUsed_ + (state_.tileLoop ? state_.tileLoop->scratchBytes : 0);
+  scratchUsed_ += roundUp(bytes, MemoryPlan::alignment);
+  state_.scratchBytes = std::max(state_.scratchBytes,
+                                 start + roundUp(bytes, MemoryPlan::alignment) + MemoryPlan::slack);
   return entry_.CreateConstGEP1_64(getInt8Ty(), frameField(offsetof(QcFrame, scratch)), start);
 }
 

@@ -12,8 +12,6 @@ namespace qc::cpu {
 using llvm::Value;
 using Values = std::vector<Value *>;
 
-struct TileLoop;
-
 /// What all the steps of a module share.
 struct ModuleState {
   llvm::Module &module;
@@ -61,6 +59,11 @@ public:
   /// How much of `extent` a block of `length` covers, from `first` on. That is a multiple of it.
   Value *partOf(const Dim &extent, Value *first, int64_t length);
   Value *multiplyAdd(Value *position, int64_t factor, Value *start);
+
+  /// The row-major index of `position`.
+  Values split(Value *position, const Shape &extents);
+  /// From an integer kind to another, or to a float kind.
+  Value *convert(Value *value, ElemKind from, ElemKind to);
 
   Value *elementAddress(BufferId buffer, Value *offset);
   /// Adds read-only data, and gives its address.

@@ -3,10 +3,23 @@
 
 #include "ExprEmitter.h"
 
+namespace qc {
+struct TilingLimits;
+} // namespace qc
+
 namespace qc::cpu {
+
+/// Any but a control.
+StepShape emitKernel(StepEmitter &step, const Kernel &kernel);
+StepShape emitBorder(StepEmitter &step, const Contraction::Operand &input);
+
+TilingLimits tilingLimitsOf(const Program &program, const Kernel &kernel);
+StepShape emitTileLoop(StepEmitter &step, ModuleState &state, const TileLoop &loop);
 
 /// A map or a reduction.
 StepShape emitLoopNest(StepEmitter &step, const Kernel &original);
+/// Nothing, and no code, unless the kernel is a map that turns its data over.
+std::optional<StepShape> emitTransposingMap(StepEmitter &step, const Kernel &kernel);
 StepShape emitSequence(StepEmitter &step, const Kernel &kernel);
 
 /// Whether lanes should run along a reduction's last axis, so that it takes one point at a time.

@@ -60,16 +60,18 @@ ValueId positionsUpTo(Builder &b, const Dim &count) {
 }
 
 /// Query i sees keys 0 to i.
-ValueId hideFuture(Builder &b, ValueId scores) {
-  Shape shape = b.type(scores).shape();
-  const Dim &queryCount = shape[shape.size() - 2];
-  ValueId queries = b.reshape(positionsUpTo(b, queryCount), {queryCount, 1});
-  ValueId isSeen = b.op("LessOrEqual", {positionsUpTo(b, shape.back()), queries});
-  return b.op("Where", {isSeen, scores, b.scalar(-std::numeric_limits<float>::infinity())});
+ValueId causalMask(Builder &b, const Type &queries, const Type &keys) {
+  const Dim &queryCount = queries.dim(queries.rank() - 2);
+  ValueId positions = b.reshape(positionsUpTo(b, queryCount), {queryCount, 1});
+  return b.op("LessOrEqual", {positionsUpTo(b, keys.dim(keys.rank() - 2)), positions});
 }
 
 ValueId scoresOf(Builder &b, const ValueIds &operands, const Attributes &attributes) {
   Type keys = b.type(operands[1]);
+  // The mask is made first, so that the product can apply it.
+  std::optional<ValueId> isSeen;
+  if (attributes.integer("is_causal") != 0)
+    isSeen = causalMask(b, Type(b.type(operands[0])), keys);
   Ints swapped = countFrom(0, keys.rank());
   std::swap(swapped[keys.rank() - 2], swapped.back());
   if (keys.isQuantized() && !keys.quantization().axis)
@@ -79,7 +81,9 @@ ValueId scoresOf(Builder &b, const ValueIds &operands, const Attributes &attribu
     scores = b.mul(scores, b.scalar(attributes.real("scale")));
   if (operands.size() > 3)
     scores = b.add(scores, operands[3]);
-  return attributes.integer("is_causal") != 0 && b.status() ? hideFuture(b, scores) : scores;
+  if (!isSeen)
+    return scores;
+  return b.op("Where", {*isSeen, scores, b.scalar(-std::numeric_limits<float>::infinity())});
 }
 
 /// With no scale given, they use all 8 bits, or 15: 16-bit products are quickest with no offset.
