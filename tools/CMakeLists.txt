@@ -14,6 +14,7 @@ function(qc_tool name)
   target_link_libraries(${name} PRIVATE qc::Tool ${arg_LIBRARIES})
 endfunction()
 
+qc_tool(qc-compare SOURCES Compare.cpp LIBRARIES qc::Quantization)
 qc_tool(qc-compile SOURCES Compile.cpp LIBRARIES qc::CPULibrary)
 qc_tool(qc-profile SOURCES Profile.cpp LIBRARIES qc::Quantization)
 qc_tool(qc-quantize SOURCES Quantize.cpp LIBRARIES qc::Quantization)

@@ -4,6 +4,9 @@ qc_library(Quantization
           Lanes.cpp OutputParts.cpp Parallel.cpp Parameters.cpp Placement.cpp Products.cpp
           ProfileMerger.cpp ProfileReader.cpp ProfileWriter.cpp Profiler.cpp Quantizer.cpp
           RangeCosts.cpp RowScaler.cpp SampleLoop.cpp Statistics.cpp TargetRules.cpp YamlTree.cpp
+          Comparison/ChannelFit.cpp Comparison/Charts.cpp Comparison/Comparison.cpp
+          Comparison/LayerCosts.cpp Comparison/LayerErrors.cpp Comparison/LayerTally.cpp
+          Comparison/Matching.cpp Comparison/OutputTally.cpp Comparison/Page.cpp ErrorSums.cpp
           Tuning/Allocation.cpp Tuning/ChannelFactors.cpp Tuning/Equalization.cpp
           Tuning/FloorSearch.cpp Tuning/Gradients.cpp Tuning/InputModels.cpp Tuning/InputStudy.cpp
           Tuning/Ladders.cpp Tuning/Ranges.cpp Tuning/SampleSplit.cpp Tuning/Sites.cpp

@@ -1,19 +1,12 @@
 #include "Energies.h"
 
-#include "qc/Tensor/Codes.h"
-
 #include <cmath>
 
 namespace qc {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr int64_t leastValuesPerChannel = 16;
 constexpr double leastVariation = 1e-3;
-
-std::vector<double> realValues(const Tensor &tensor) {
-  return (tensor.type().isQuantized() ? dequantizeTensor(tensor) : tensor).toVector<double>();
-}
 
 } // namespace
 
@@ -24,16 +17,11 @@ void Energies::add(const Tensor &reference, const Tensor &actual) {
   // Where the size depends on the data, what only one side has is all error.
   right.resize(std::max(right.size(), ours.size()));
   ours.resize(right.size());
-  for (size_t i = 0; i < right.size(); ++i) {
-    if (std::isfinite(right[i]) && std::isfinite(ours[i])) {
+  for (size_t i = 0; i < right.size(); ++i)
+    if (errors_.add(right[i], ours[i])) {
       ++count_;
       sum_ += right[i];
-      signal_ += right[i] * right[i];
-      noise_ += (ours[i] - right[i]) * (ours[i] - right[i]);
-    } else if (right[i] != ours[i] && !(std::isnan(right[i]) && std::isnan(ours[i]))) {
-      noise_ = infinity;
     }
-  }
 }
 
 void Energies::addToChannels(std::span<const double> values, const Extents &extents) {
@@ -64,13 +52,7 @@ double Energies::variation() const {
     if (areSteady && perChannel >= leastValuesPerChannel * sampleCount_)
       constant = std::max(constant, energy);
   }
-  return std::max(signal_ - constant, leastVariation * signal_);
-}
-
-double Energies::decibelsOf(double signal) const {
-  if (noise_ == 0)
-    return infinity;
-  return noise_ == infinity ? -infinity : 10 * std::log10(signal / noise_);
+  return std::max(errors_.signal - constant, leastVariation * errors_.signal);
 }
 
 } // namespace qc

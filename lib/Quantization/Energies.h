@@ -1,7 +1,7 @@
 // The sums of squares behind a signal-to-noise ratio.
 #pragma once
 
-#include "qc/Tensor/Tensor.h"
+#include "ErrorSums.h"
 
 namespace qc {
 
@@ -16,8 +16,8 @@ public:
   double variation() const;
 
   /// In dB. See OutputFidelity.
-  double sqnr() const { return decibelsOf(signal_); }
-  double sqnrOfVariation() const { return decibelsOf(variation()); }
+  double sqnr() const { return errors_.sqnr(); }
+  double sqnrOfVariation() const { return decibelsOf(variation(), errors_.noise); }
 
 private:
   /// Sums for each position along an axis that may hold channels.
@@ -27,13 +27,11 @@ private:
   };
 
   void addToChannels(std::span<const double> values, const Extents &extents);
-  double decibelsOf(double signal) const;
 
   double sampleCount_ = 0;
   double count_ = 0;
   double sum_ = 0;
-  double signal_ = 0;
-  double noise_ = 0;
+  ErrorSums errors_;
   /// Along axis 1, and along the last.
   std::array<Channels, 2> channels_;
 };

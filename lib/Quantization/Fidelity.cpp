@@ -68,14 +68,17 @@ Result<std::vector<double>> FidelityMeter::variations(SampleSource &samples,
   return variations;
 }
 
-Result<std::vector<OutputFidelity>>
-FidelityMeter::measure(const Graph &quantized, SampleSource &samples, const Progress &progress) {
+Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantized,
+                                                           SampleSource &samples,
+                                                           const Progress &progress,
+                                                           const Watcher &watcher) {
   const std::vector<Output> &outputs = reference_->outputs();
   if (!std::ranges::equal(outputs, quantized.outputs(), {}, &Output::name, &Output::name))
     return invalidInput("the two models have different outputs");
   Shown other = QC_TRY(show(quantized));
   std::vector<Energies> ofOutputs(outputs.size()), ofParts(parts_.size());
-  auto compare = [&](std::span<const Tensor> inputs) -> Status {
+  auto compare = [&](const Sample &sample) -> Status {
+    std::span<const Tensor> inputs = sample.inputs;
     std::vector<Tensor> right = QC_TRY(shown_->runner.run(inputs));
     std::vector<Tensor> ours = QC_TRY(
         other.runner.run(QC_TRY(adaptInputs(*reference_, quantized, inputs, options_.states))));
@@ -89,7 +92,7 @@ FidelityMeter::measure(const Graph &quantized, SampleSource &samples, const Prog
     for (size_t i = 0; i < parts_.size(); ++i)
       if (other.positions[i] >= outputs.size())
         ofParts[i].add(right[*shown_->positions[i]], ours[*other.positions[i]]);
-    return {};
+    return watcher ? watcher(sample, right, ours) : Status();
   };
   QC_TRY(forEachSample(samples, {&shown_->runner, &other.runner}, "comparing", progress, compare));
 

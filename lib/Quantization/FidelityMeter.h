@@ -16,9 +16,14 @@ public:
   /// How much each part varies in one sample, as a sum of squares.
   Result<std::vector<double>> variations(SampleSource &samples, const Progress &progress);
 
+  /// Gets each sample with both models' results, which start with their outputs.
+  using Watcher = std::function<Status(const Sample &, std::span<const Tensor> right,
+                                       std::span<const Tensor> ours)>;
+
   /// See measureFidelity().
   Result<std::vector<OutputFidelity>> measure(const Graph &quantized, SampleSource &samples,
-                                              const Progress &progress);
+                                              const Progress &progress,
+                                              const Watcher &watcher = {});
 
 private:
   /// A graph with the parts that it has among its outputs.

@@ -24,10 +24,11 @@ from helpers import (
 )
 from onnx import helper, numpy_helper
 
-TOOLS = ["qc-compile", "qc-profile", "qc-quantize", "qc-run"]
+TOOLS = ["qc-compare", "qc-compile", "qc-profile", "qc-quantize", "qc-run"]
 
 # Commands that succeed in the fixture's folder, and a file that each writes.
 COMMANDS = {
+    "qc-compare": (["model.onnx", "model.onnx", "--data", "in", "--html", "out"], "out"),
     "qc-compile": (["model.onnx", "--dim", "batch=1", "-o", "out"], "out/libnet.so"),
     "qc-profile": (["model.onnx", "--data", "in", "-o", "out"], "out"),
     "qc-quantize": (["model.onnx", "--data", "in", "-o", "out"], "out"),

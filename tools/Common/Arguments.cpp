@@ -360,7 +360,7 @@ CompareRequest parseCompareRequest(Arguments arguments) {
                 "  qc-compare bert.onnx int8.onnx --data sentences --mask hidden=attention_mask");
   parser.option("QUANTIZED", "FILE.onnx", "Its quantized form", into(request.quantized))
       ->required();
-  parser.option("--html", "REPORT.html", "Also write a page with charts", into(request.html));
+  parser.option("--html", "REPORT.html", "Also write a page with charts", into(request.output));
   parser.option("--labels", "FILE.csv", "Give top-1 accuracy against file,label rows",
                 into(request.labels));
   parser.repeatable("--mask", "OUTPUT=INPUT", "Count an output only where this input is not 0",

@@ -26,10 +26,10 @@ struct ProfileRequest : Request {
   std::vector<std::string> merged;
 };
 
+/// Its `output` is the page.
 struct CompareRequest : Request {
   std::string quantized;
   std::string labels;
-  std::string html;
   /// The input that says which positions of an output count, by the output's name.
   std::map<std::string, std::string> masks;
   bool outputsOnly = false;
