@@ -42,8 +42,8 @@ Demand inputDemand(const Kernel &kernel) {
   Demand demand{dimAlong(index, kernel.rank() + std::ssize(contraction.extents) - 1),
                 {{}, contraction.overhang, static_cast<uint8_t>(contraction.input.offset)},
                 contraction.input.offset};
-  if (!demand.innermost)
-    demand.innermost = dimAlong(index, ContractionAxes(kernel).channel());
+  if (ContractionAxes axes(kernel); !demand.innermost && !axes.groups.empty())
+    demand.innermost = dimAlong(index, axes.groups.back());
   for (const Expr &position : index)
     demand.border.before.push_back(std::max<int64_t>(0, -position.range().lowest));
   demand.border.after.resize(index.size());

@@ -7,10 +7,25 @@
 namespace qc {
 namespace {
 
-/// A scan pays for the per-channel constants of an epilogue, but not for weights.
+/// A scan pays for the per-channel constants of an epilogue, but not for float weights.
 constexpr int64_t maxScannedElements = 1 << 16;
 
+/// It says how few bits the weights of a product need.
+Range rangeOfCodes(const Tensor &tensor) {
+  return visitExprKind(tensor.kind(), [&]<typename T>(T) {
+    T lowest = tensor.values<T>()[0];
+    T highest = lowest;
+    for (T code : tensor.values<T>()) {
+      lowest = std::min(lowest, code);
+      highest = std::max(highest, code);
+    }
+    return Range{static_cast<double>(lowest), static_cast<double>(highest)};
+  });
+}
+
 Range rangeOfElements(const Tensor &tensor) {
+  if (tensor.size() > 0 && isInteger(tensor.kind()) && sizeOf(tensor.kind()) <= sizeof(int32_t))
+    return rangeOfCodes(tensor);
   if (tensor.size() == 0 || tensor.size() > maxScannedElements)
     return Range::full(tensor.kind());
   std::vector<double> values = tensor.toVector<double>();

@@ -111,7 +111,8 @@ TEST(FastProduct, CorrectsForWeightsThatSpoilARun) {
     weights.values[256 + 6] = weights.values[256 + 7] = -128;
     Trial t;
     addConvolution(t, codesOf(weights, unscaled(Int8)), {3, 3}, unscaled(UInt8), 1, random);
-    EXPECT_TRUE(takes(t, "haswell", concat("runs of ", run, " with corrections")));
+    EXPECT_TRUE(takes(t, "haswell", concat("runs of ", run, ",")));
+    EXPECT_TRUE(takes(t, "haswell", "with corrections"));
     t.check({on("nehalem"), on("haswell", 2), on("skylake-avx512")});
   }
 }
@@ -123,6 +124,21 @@ TEST(FastProduct, SpendsNothingOnRunsWithDotProducts) {
                  unscaled(UInt8), 1, random);
   EXPECT_TRUE(takes(t, "alderlake", "byte dots,"));
   EXPECT_TRUE(takes(t, "cascadelake", "byte dots,"));
+}
+
+TEST(FastProduct, LargeMatricesGetTheFormatThatTheirCodesAllow) {
+  Random random(11);
+  Quantization offsets = Quantization::perAxis(
+      Int8, 0, Floats(300, 1), random.integers(Type(Int32, {300}), -9, 9).toVector<int32_t>());
+  for (const auto &[grid, reach, algorithm] :
+       {std::tuple(unscaled(Int8), 7, "4 bits"), {offsets, 50, "byte pairs"}}) {
+    Trial t;
+    Tensor x = random.integers(Type(unscaled(UInt8, 3), {1, 260}));
+    Tensor w = random.integers(Type(grid, {300, 260}), -reach - 1, reach);
+    t.expect(t.fullyConnected(t.given(x), t.constant(w)), linear(x, w));
+    EXPECT_TRUE(takes(t, "haswell", algorithm));
+    t.check({on("haswell", 2), on("alderlake")});
+  }
 }
 
 TEST(FastProduct, SixteenBitsRunAsWords) {
@@ -137,8 +153,7 @@ TEST(FastProduct, SixteenBitsRunAsWords) {
            {unscaled(Int16, 0x1234), unscaled(Int8), -128, -120, "words in runs of 256,"},
            {unscaled(UInt16, 77), unscaled(Int16), 2040, 2047, "words in runs of 16,"},
            {unscaled(Int16, 32767), unscaled(Int16), -32767, 32767, "words in runs of 1,"},
-           {unscaled(Int16), unscaled(Int16), -32768, -32767,
-            "words in runs of 1 with corrections"},
+           {unscaled(Int16), unscaled(Int16), -32768, -32767, "with corrections"},
            {unscaled(Int16, -5), unscaled(Int16, 32767), -32768, 32767, "with corrections"},
            {unscaled(UInt8, 3), unscaled(Int16), -2047, 2047, "words,"},
            {unscaled(Int8, -128), unscaled(Int16), 32000, 32767, "words in runs of 128,"}}) {
@@ -168,6 +183,38 @@ TEST(FastProduct, SixteenBitSumsRequantizeAsInTheInterpreter) {
              convolvedTransposed(x, w, window, {0, 0}, 2));
   }
   t.check();
+}
+
+TEST(FastProduct, FewColumnsJoinTheirNeighbours) {
+  struct Case {
+    Extents weights;
+    int64_t groups, stride;
+    std::string algorithm;
+  };
+  Random random(10);
+  for (const auto &[shape, groups, stride, algorithm] :
+       std::vector<Case>{{{40, 4, 3, 3}, 10, 1, "x8 tiles, across groups"},
+                         {{24, 1, 3, 3}, 12, 2, "x8 tiles, across groups"},
+                         {{8, 3, 1, 1}, 8, 1, "x8 tiles, across groups"},
+                         {{320, 16, 1, 1}, 20, 1, "x16 tiles, across groups"},
+                         {{18, 5, 2, 2}, 6, 1, "x8 tiles"},
+                         {{4, 3, 3, 7}, 1, 2, "x8 tiles"},
+                         {{1, 12, 3, 3}, 1, 1, "x8 tiles"}}) {
+    Trial t;
+    Tensor x = random.integers(Type(unscaled(UInt8, 43), {2, shape[1] * groups, 4, 16}));
+    Tensor w = random.integers(Type(unscaled(Int8), shapeOf(shape)), -30, 30);
+    Tensor bias = random.integers(Type(unscaled(Int32), {shape[0]}), -9999, 9999);
+    Window window{{stride, stride}, {1, shape[3] / 2, 1, (shape[3] - 1) / 2}, {1, 1}};
+    Array sums = withBias(convolved(x, w, window, groups), bias, 1);
+    // The order of a convolution's own kernel, so that its results lie side by side.
+    Array expected({2, sums.extents[2], sums.extents[3], shape[0]},
+                   [&](const Extents &i) { return sums({i[0], i[3], i[1], i[2]}); });
+    t.expect(t.transpose(t.conv(t.given(x), t.constant(w), t.constant(bias), window, groups),
+                         {0, 2, 3, 1}),
+             expected);
+    EXPECT_TRUE(takes(t, "haswell", algorithm));
+    t.check({on("haswell", 2), on("cascadelake")});
+  }
 }
 
 TEST(Winograd, IsExactAtTheEndsOfItsRanges) {

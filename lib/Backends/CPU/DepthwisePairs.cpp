@@ -23,32 +23,17 @@ constexpr int64_t tilePoints = 4;
 /// Instructions interleave within each 128 bits, which hold this many sums.
 constexpr int sumsPerPart = 4;
 
-/// The bias, if it joins the sum before anything else sees that.
-std::optional<Expr> takeBias(std::vector<Store> &stores) {
-  Exprs readers;
-  forEachNode(Kernel{.stores = stores}.expressions(), [&](const Expr &node) {
-    if (std::ranges::count(node.operands(), ExprOp::Accumulator, &Expr::op) != 0)
-      readers.push_back(node);
-  });
-  auto isBare = [](const Store &store) { return store.value.op() == ExprOp::Accumulator; };
-  if (readers.size() != 1 || readers[0].op() != ExprOp::Add || std::ranges::any_of(stores, isBare))
-    return std::nullopt;
-  const Expr &bias = readers[0].operand(1);
-  if (bias.usesAccumulator() || bias.usesAxis(HeightAxis) || bias.usesAxis(WidthAxis))
-    return std::nullopt;
-  for (Store &store : stores)
-    store.value = rebuild(store.value, [&](const Expr &node) {
-      return node == readers[0] ? Expr::accumulator(Int32, node.range()) : node;
-    });
-  return bias;
+bool isSameEverywhere(const Expr &bias) {
+  return !bias.usesAxis(HeightAxis) && !bias.usesAxis(WidthAxis);
 }
 
 class PairsEmitter {
 public:
   PairsEmitter(StepEmitter &step, const Depthwise &layer)
-      : step_(step), layer_(layer), stores_(layer.stores), bias_(takeBias(stores_)),
-        pairs_(layer, 1), lanes_(static_cast<int>(std::bit_floor<uint64_t>(
-                              std::min<int64_t>(layer.channels / 2, step.target().lanes())))) {
+      : step_(step), layer_(layer), stores_(layer.stores),
+        bias_(takeBias(stores_, isSameEverywhere)), pairs_(layer, 1),
+        lanes_(static_cast<int>(std::bit_floor<uint64_t>(
+            std::min<int64_t>(layer.channels / 2, step.target().lanes())))) {
     for (int half = 0; half < 2; ++half)
       for (int lane = 0; lane < lanes_; ++lane)
         order_.push_back((lane / sumsPerPart * 2 + half) * sumsPerPart + lane % sumsPerPart);

@@ -179,9 +179,15 @@ void ExprEmitter::emitStores(const std::vector<Store> &stores) {
   }
 }
 
+bool isLongChain(const std::vector<Store> &stores) {
+  constexpr int longChain = 20;
+  return std::ranges::any_of(stores,
+                             [](const Store &store) { return store.value.depth() >= longChain; });
+}
+
 void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
                   const std::vector<Store> &stores) {
-  constexpr int longChain = 20;
+
   constexpr int leastRegistersInStep = 6;
   int allLanes = 0;
   for (const VectorPoints &points : vectors)
@@ -189,8 +195,7 @@ void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
   int groups = std::max(allLanes / (leastRegistersInStep * step.target().lanes()), 1);
   Exprs values(stores.size());
   std::ranges::transform(stores, values.begin(), &Store::value);
-  bool isLong =
-      std::ranges::any_of(values, [](const Expr &value) { return value.depth() >= longChain; });
+  bool isLong = isLongChain(stores);
   for (auto next = vectors.begin(); next != vectors.end();) {
     std::vector<ExprEmitter> group;
     for (int lanes = 0; next != vectors.end() && lanes < (isLong ? allLanes / groups : 1); ++next) {
@@ -267,6 +272,26 @@ std::vector<Store> withFloat64Sum(std::vector<Store> stores) {
       return converts ? cast(node.kind(), sum) : node;
     });
   return stores;
+}
+
+std::optional<Expr> takeBias(std::vector<Store> &stores,
+                             const std::function<bool(const Expr &)> &accepts) {
+  Exprs readers;
+  forEachNode(Kernel{.stores = stores}.expressions(), [&](const Expr &node) {
+    if (std::ranges::count(node.operands(), ExprOp::Accumulator, &Expr::op) != 0)
+      readers.push_back(node);
+  });
+  auto isBare = [](const Store &store) { return store.value.op() == ExprOp::Accumulator; };
+  if (readers.size() != 1 || readers[0].op() != ExprOp::Add || std::ranges::any_of(stores, isBare))
+    return std::nullopt;
+  const Expr &bias = readers[0].operand(1);
+  if (bias.usesAccumulator() || bias.kind() != ElemKind::Int32 || !accepts(bias))
+    return std::nullopt;
+  for (Store &store : stores)
+    store.value = rebuild(store.value, [&](const Expr &node) {
+      return node == readers[0] ? Expr::accumulator(ElemKind::Int32, node.range()) : node;
+    });
+  return bias;
 }
 
 Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes) {

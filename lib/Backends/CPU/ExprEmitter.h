@@ -48,6 +48,8 @@ private:
   std::unordered_map<Expr, Value *> vectors_;
 };
 
+/// Whether a processor would wait on each step of the formula, with few vectors to work on.
+bool isLongChain(const std::vector<Store> &stores);
 /// Does the stores at each of `vectors`. A long formula goes through a few of them in step, because
 /// a processor looks too short a way ahead to overlap them by itself.
 void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
@@ -66,6 +68,10 @@ bool isContiguous(const Program &program, const Kernel &kernel, int axis);
 
 /// The kernel with `axes[i]` in the place of each axis i.
 Kernel withAxes(Kernel kernel, const Exprs &axes);
+/// Takes out of the stores an int32 that joins the sum before anything else sees that, if there is
+/// one and `accepts` it.
+std::optional<Expr> takeBias(std::vector<Store> &stores,
+                             const std::function<bool(const Expr &)> &accepts);
 /// Stores that read an integer accumulator from a float64 that holds it.
 std::vector<Store> withFloat64Sum(std::vector<Store> stores);
 /// Makes `axes[group[i]]` the parts of one new axis at `position`, and returns that axis's extent.

@@ -39,7 +39,7 @@ public:
       else
         sumPanel(at, header, sums);
       at = {step_.advance(header, format_.columnBytes() * columns_),
-            plus(input, kernel_.inputPanelStride), at.ahead};
+            step_.plus(input, kernel_.inputPanelStride), at.ahead};
     });
   }
 
@@ -59,8 +59,6 @@ private:
   };
 
   using Finish = std::function<void(int, Value *)>;
-
-  Value *plus(Value *value, int64_t more) { return step_.CreateNSWAdd(value, step_.index(more)); }
 
   static Values flattened(const Cursor &at) {
     Values values = {at.weights, at.input, at.ahead};
@@ -237,7 +235,7 @@ private:
             [&](int vector) { return loadWeights(at, storage, vector, position, part); });
     }
     at.weights = step_.advance(at.weights, bytes);
-    at.input = plus(at.input, steps * stepBytes);
+    at.input = step_.plus(at.input, steps * stepBytes);
     at.ahead = step_.advance(at.ahead, step_.CreateMul(operands_.aheadPerStep, step_.index(steps)));
   }
 

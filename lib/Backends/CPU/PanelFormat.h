@@ -9,13 +9,30 @@
 // rows read the same contiguous segments, so a convolution needs no copy of its patches.
 #pragma once
 
-#include "MatrixTiling.h"
 #include "qc/Support/Arithmetic.h"
 #include "qc/Tensor/ElemKind.h"
 
 #include <algorithm>
 
 namespace qc::cpu {
+
+/// What one step does to a register of sums. It takes 4 bytes of each input row.
+enum class DotMethod {
+  Floats,
+  /// One instruction multiplies four bytes and adds them.
+  Bytes,
+  /// Byte products are added in pairs in 16 bits, which the weights must prove safe for any input.
+  BytePairs,
+  /// Bytes are widened to 16 bits first, which is exact for all weights.
+  WidenedBytes,
+  /// The input has 16 bits already.
+  Words,
+};
+
+inline constexpr int64_t stepBytes = 4;
+
+/// Registers of weights for each register of sums.
+constexpr int weightParts(DotMethod method) { return method == DotMethod::WidenedBytes ? 2 : 1; }
 
 enum class WeightStorage {
   Plain,
@@ -45,7 +62,13 @@ struct PanelFormat {
   bool hasWideSums() const { return method == DotMethod::Words && runLength > 0; }
   /// Widening after every step is cheap enough to leave the sums in registers.
   bool keepsSumsInMemory() const { return hasWideSums() || runLength > 1; }
-  int64_t sumBytes() const { return hasWideSums() ? 8 : 4; }
+  /// Of what a microkernel leaves in memory.
+  ElemKind sumKind() const {
+    return hasWideSums()                              ? ElemKind::Float64
+           : hasBlocks || method == DotMethod::Floats ? ElemKind::Float32
+                                                      : ElemKind::Int32;
+  }
+  int64_t sumBytes() const { return sizeOf(sumKind()); }
   int64_t weightsPerStep() const {
     return method == DotMethod::Floats ? 1 : method == DotMethod::Words ? 2 : 4;
   }

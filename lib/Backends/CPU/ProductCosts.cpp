@@ -64,9 +64,9 @@ public:
     int bits = std::max(format.inputBits, format.weightBits);
     problem.input = bits == 32 ? ElemKind::Float32 : bits > 8 ? ElemKind::Int16 : ElemKind::UInt8;
     problem.weightBits = format.weightBits;
-    problem.isSumPastInt32 =
-        format.inputBits == 16 &&
-        problem.depth.segments * problem.depth.length > 2 * usualWordRun(format.weightBits);
+    problem.isSumPastInt32 = format.inputBits == 16 &&
+                             problem.depth.segments * problem.depth.length >
+                                 usualWordRun(format.weightBits) * (format.weightBits <= 8 ? 2 : 1);
     double cycles = std::min(directCycles(problem, format), winogradCycles(graph, node, problem));
     double results = static_cast<double>(problem.rows) * problem.groups * problem.columns;
     return (cycles / results + epilogueCycles / target_.lanes()) /
@@ -93,10 +93,11 @@ private:
                         (problem.depth.channels % stepBytes == 0 &&
                          (stepsPerPosition % candidate.runLength == 0 ||
                           candidate.stepsPerSegment == stepsPerPosition));
-      if (isCutRight && candidate.runLength <= std::max<int64_t>(safeRun, 1))
-        best = std::min(best,
-                        planProduct(target_, problem, candidate)
-                            .cycles(candidate.runLength > safeRun ? usualCorrectionsPerStep : 0));
+      if (!isCutRight || candidate.runLength > std::max<int64_t>(safeRun, 1))
+        continue;
+      ProductPlan plan = planProduct(target_, problem, candidate);
+      plan.correctionsPerStep = candidate.runLength > safeRun ? usualCorrectionsPerStep : 0;
+      best = std::min(best, plan.cycles());
     }
     return best;
   }

@@ -10,14 +10,20 @@ public:
   /// The stores' last axis runs over `columns`. `sumKind` is that of the sums in memory, which is
   /// float64 for an accumulator of int64.
   ProductEpilogue(StepEmitter &step, std::vector<Store> stores, int columnAxis, int64_t columns,
-                  ElemKind sumKind);
+                  int64_t mostRows, ElemKind sumKind);
 
-  /// One row of one block. `axes` ends with its first column, which is a multiple of
-  /// `epilogueVectors` registers.
-  void emitRow(const Values &axes, Value *columnCount, Value *sums);
+  struct Row {
+    /// The last is the first column of a block, which is a multiple of `epilogueVectors` registers.
+    Values axes;
+    Value *sums;
+  };
+
+  /// There is at least one row.
+  void emit(Value *rowCount, Value *columnCount, const std::function<Row(Value *)> &rowAt);
 
 private:
-  void emitColumns(const Values &axes, Value *first, int64_t count, Value *sums);
+  void emitRows(const std::vector<Row> &rows, Value *columnCount);
+  void emitColumns(const std::vector<Row> &rows, Value *first, int64_t count);
 
   StepEmitter &step_;
   std::vector<Store> stores_;
@@ -26,6 +32,7 @@ private:
   ElemKind sumKind_;
   int64_t chunk_;
   int widest_;
+  int rowsInStep_;
 };
 
 } // namespace qc::cpu

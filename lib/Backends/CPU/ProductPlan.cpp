@@ -37,12 +37,13 @@ StepCosts costsOf(const PanelFormat &format) {
   StepCosts costs = format.isFused
                         ? StepCosts{0.5, 4.5, 0, 0.05, 0.1}
                         : StepCosts{0.48, format.method == Floats ? 3. : 1., 0, 0.25, 0.3};
+  // With two multiplications for each addition, the multipliers alone set the pace.
   if (format.method == BytePairs && format.runLength == 1)
-    costs.cycles = 0.82;
+    costs = {1, 1, 0, 0.03, 0.05};
   if (format.keepsSumsInMemory())
-    costs.widening = format.hasWideSums() ? 2 : 0.5;
+    costs.widening = format.hasWideSums() ? 2.5 : 0.52;
   if (format.method == WidenedBytes)
-    costs.perInput += 0.3;
+    costs.perInput += 0.55;
   if (format.storage != WeightStorage::Plain)
     costs.perWeight += format.storage == WeightStorage::Nibbles ? 0.7 : 0.1;
   return costs;
@@ -51,8 +52,9 @@ StepCosts costsOf(const PanelFormat &format) {
 /// A step holds the operands of a tile's shorter side, and those of the other pass one at a time.
 int registersFor(const PanelFormat &format, int rows, int vectors) {
   int held = std::min(rows, vectors);
-  int unpacking = format.storage == WeightStorage::Nibbles ? 2 : 0;
-  return rows * vectors + held + 1 + (format.isFused ? 0 : std::min(held - 1, 2)) + unpacking;
+  int constants = (format.storage == WeightStorage::Nibbles ? 2 : 0) +
+                  (format.method == BytePairs && format.runLength == 1);
+  return rows * vectors + held + 1 + (format.isFused ? 0 : std::min(held - 1, 2)) + constants;
 }
 
 double tileCycles(const StepCosts &costs, const PanelFormat &format, int64_t rows,
@@ -65,15 +67,17 @@ double tileCycles(const StepCosts &costs, const PanelFormat &format, int64_t row
                 0.2;
   int64_t runs = format.runLength > 0 ? ceilDiv(format.stepsPerSegment, format.runLength) : 0;
   double segment = step * format.stepsPerSegment * weightParts(format.method) +
-                   sums * (runs * costs.widening + (format.hasBlocks ? 1.2 : 0)) + 1;
-  return segment * format.segments + sums / 2 + 4;
+                   sums * (runs * costs.widening + (format.hasBlocks ? 1.2 : 0)) + runs / 4. + 1;
+  // An epilogue on float64 takes that much longer.
+  return segment * format.segments + sums * (format.hasWideSums() ? 4 : 0.5) + 4;
 }
 
 int64_t chooseBlockColumns(const ProductProblem &problem, const ProductPlan &plan, int lanes) {
   int64_t unit = std::lcm<int64_t>(plan.panelColumns, epilogueVectors * lanes);
   int64_t fitting = std::min(blockBytes / plan.format.columnBytes(), maxBlockColumns);
-  int64_t blocks = ceilDiv(problem.columns, std::max<int64_t>(fitting / unit, 1) * unit);
-  return std::min(roundUp(ceilDiv(problem.columns, blocks), unit), problem.columns);
+  int64_t columns = problem.columns * (plan.spansGroups ? problem.groups : 1);
+  int64_t blocks = ceilDiv(columns, std::max<int64_t>(fitting / unit, 1) * unit);
+  return std::min(roundUp(ceilDiv(columns, blocks), unit), columns);
 }
 
 PanelFormat formatOf(const Target &target, const ProductProblem &problem, DotMethod method,
@@ -124,8 +128,10 @@ Extents typicalExtents(const Shape &shape) {
   return extents;
 }
 
-double ProductPlan::cycles(double correctionsPerStep) const {
-  double multiplying = multiplyCycles * (1 + (format.hasWideSums() ? 4 : 2) * correctionsPerStep);
+double ProductPlan::cycles() const {
+  // A correction is a run of one step.
+  double stepsPerCorrection = format.runLength == 1 ? 1.25 : format.hasWideSums() ? 4 : 2;
+  double multiplying = multiplyCycles * (1 + stepsPerCorrection * correctionsPerStep);
   double fetching = fetchCycles * (1 + correctionsPerStep);
   // Prefetching hides most of the shorter one.
   return std::max(multiplying, fetching) + 0.15 * std::min(multiplying, fetching);
@@ -135,7 +141,7 @@ std::string ProductPlan::describe() const {
   constexpr std::array methods = {"floats", "byte dots", "byte pairs", "widened bytes", "words"};
   return concat(methods[static_cast<size_t>(format.method)],
                 format.runLength > 0 ? concat(" in runs of ", format.runLength) : "",
-                format.hasCorrections ? " with corrections" : "",
+
                 format.storage == WeightStorage::Nibbles ? ", 4 bits" : "", ", ", tileRows, "x",
                 panelColumns, " tiles");
 }
@@ -184,6 +190,7 @@ ProductPlan planProduct(const Target &target, const ProductProblem &problem,
       if (best.tileRows == 0 || cycles < best.multiplyCycles)
         best = {format, rows, vectors, vectors * target.lanes(), 0, cycles};
     }
+  best.spansGroups = problem.hasAdjacentGroups && best.panelColumns == problem.columns;
   best.blockColumns = chooseBlockColumns(problem, best, target.lanes());
   best.fetchCycles = static_cast<double>(problem.groups * allVectors * target.lanes()) *
                      format.columnBytes() / fetchedBytesPerCycle;

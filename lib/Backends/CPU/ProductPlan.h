@@ -3,6 +3,8 @@
 #pragma once
 
 #include "PanelFormat.h"
+#include "Target.h"
+#include "qc/Tensor/Dim.h"
 
 namespace qc::cpu {
 
@@ -26,6 +28,8 @@ struct ProductProblem {
   bool isSumPastInt32 = false;
   bool hasBlocks = false;
   bool fusesFloats = false;
+  /// Their results lie side by side, so one epilogue can serve several.
+  bool hasAdjacentGroups = false;
 };
 
 struct ProductPlan {
@@ -39,7 +43,11 @@ struct ProductPlan {
   double multiplyCycles; ///< With the weights in the cache.
   double fetchCycles;    ///< To bring them there.
 
-  double cycles(double correctionsPerStep = 0) const;
+  /// Each group is one panel, and blocks count the columns of all groups.
+  bool spansGroups = false;
+  double correctionsPerStep = 0;
+
+  double cycles() const;
   /// For reports.
   std::string describe() const;
 };

@@ -58,6 +58,8 @@ public:
   Value *smaller(Value *a, Value *b) { return CreateBinaryIntrinsic(llvm::Intrinsic::smin, a, b); }
   /// How much of `extent` a block of `length` covers, from `first` on. That is a multiple of it.
   Value *partOf(const Dim &extent, Value *first, int64_t length);
+  Value *plus(Value *position, int64_t more) { return CreateNSWAdd(position, index(more)); }
+  Value *times(Value *position, int64_t factor) { return CreateNSWMul(position, index(factor)); }
   Value *multiplyAdd(Value *position, int64_t factor, Value *start);
 
   /// The row-major index of `position`.

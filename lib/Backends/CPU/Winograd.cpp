@@ -65,7 +65,7 @@ public:
         input_(std::get<Contraction>(kernel.form).input),
         inputStrides_(OperandStrides(step.program(), kernel, input_).reduced),
         epilogue_(step, withAxes(kernel, axes).stores, ColumnAxis, problem.columns,
-                  ElemKind::Int32),
+                  plan.across.outputs, ElemKind::Int32),
         lanes_(step.target().lanes()), inputPointBytes_(2 * roundUp(problem.channels, 2 * lanes_)),
         productPointBytes_(stepBytes * roundUp(product_.blockColumns, lanes_)),
         // An odd number of lines keeps the patches apart in the cache's sets.
@@ -80,28 +80,28 @@ public:
     weights_ = step_.addConstant(packWinogradWeights(plan_, weights, lanes_));
     if (input_.offset != 0)
       starts_ = step_.addConstant(packWinogradStarts(plan_, weights, lanes_));
-    inputs_ = step_.scratch(plan_.patchesPerBatch * inputPatchBytes_);
-    products_ = step_.scratch(plan_.patchesPerBatch * productPatchBytes_);
+    inputs_ = step_.scratch(plan_.tilesPerBatch * product_.tileRows * inputPatchBytes_);
+    products_ = step_.scratch(plan_.tilesPerBatch * product_.tileRows * productPatchBytes_);
     sums_ = step_.scratch(plan_.down.outputs * plan_.across.outputs * productPointBytes_);
     rows_ = step_.onStack(llvm::ArrayType::get(step_.getPtrTy(), product_.tileRows));
-    Dim batches = ceilDiv(plan_.patches, plan_.patchesPerBatch);
+    Dim batches = plan_.batchCount(plan_.patches);
     int64_t blocks = ceilDiv(problem_.columns, product_.blockColumns);
-    int64_t parts = std::clamp<int64_t>(
-        ceilDiv(enoughTiles, ceilDiv(plan_.typicalPatches, plan_.patchesPerBatch)), 1,
-        ceilDiv(blocks, 2));
+    int64_t typical = plan_.batchCount(plan_.typicalPatches).value();
+    int64_t parts =
+        std::min(ceilDiv(enoughTiles, typical), ceilDiv(blocks, typical < enoughTiles / 2 ? 2 : 4));
+    sharers_ = ceilDiv(plan_.typicalPatches, product_.tileRows) / typical;
     step_.forEachTile([&](Value *tile) {
       Value *part = step_.CreateURem(tile, step_.index(parts));
-      firstPatch_ = times(step_.CreateUDiv(tile, step_.index(parts)), plan_.patchesPerBatch);
-      patchCount_ = step_.partOf(plan_.patches, firstPatch_, plan_.patchesPerBatch);
+      enterBatch(step_.CreateUDiv(tile, step_.index(parts)), batches);
       step_.ifThen(
           step_.CreateOr(step_.CreateIsNull(part), step_.CreateICmpEQ(tile, step_.firstTile())),
           [&] {
             forEachPatch([&](Value *patch, const Values &at) { transformInput(patch, at); });
           });
       auto firstBlock = [&](Value *of) {
-        return step_.CreateUDiv(times(of, blocks), step_.index(parts));
+        return step_.CreateUDiv(step_.times(of, blocks), step_.index(parts));
       };
-      step_.loop(firstBlock(part), firstBlock(plus(part, 1)),
+      step_.loop(firstBlock(part), firstBlock(step_.plus(part, 1)),
                  [&](Value *block) { emitBlock(block); });
     });
     return {batches * parts, plan_.cycles * plan_.patches.bounds().highest / plan_.typicalPatches,
@@ -110,10 +110,16 @@ public:
   }
 
 private:
-  Value *times(Value *value, int64_t factor) {
-    return step_.CreateNSWMul(value, step_.index(factor));
+  void enterBatch(Value *batch, const Dim &batches) {
+    auto firstOf = [&](Value *position) {
+      Value *tiles = step_.size(ceilDiv(plan_.patches, product_.tileRows));
+      return step_.times(step_.CreateUDiv(step_.CreateNSWMul(position, tiles), step_.size(batches)),
+                         product_.tileRows);
+    };
+    firstPatch_ = firstOf(batch);
+    patchCount_ = step_.CreateNSWSub(
+        step_.smaller(firstOf(step_.plus(batch, 1)), step_.size(plan_.patches)), firstPatch_);
   }
-  Value *plus(Value *value, int64_t more) { return step_.CreateNSWAdd(value, step_.index(more)); }
 
   /// The body gets the patch's place in the batch, and the position of its first output.
   void forEachPatch(const std::function<void(Value *, const Values &)> &body) {
@@ -130,11 +136,11 @@ private:
   /// Past the last window, a patch repeats a row or column. That changes only outputs that are not
   /// stored.
   Values inputOffsets(const WinogradAxis &axis, const Dim &extent, Value *first, int64_t stride) {
-    Value *last = plus(step_.partOf(extent, first, axis.outputs), 1);
+    Value *last = step_.plus(step_.partOf(extent, first, axis.outputs), 1);
     Values offsets;
     for (int i = 0; i < axis.points(); ++i)
       offsets.push_back(
-          times(i < 3 ? step_.index(i) : step_.smaller(step_.index(i), last), stride));
+          step_.times(i < 3 ? step_.index(i) : step_.smaller(step_.index(i), last), stride));
     return offsets;
   }
 
@@ -144,9 +150,9 @@ private:
     Values across = inputOffsets(plan_.across, problem_.width, at[AcrossAxis], inputStrides_[1]);
     int words = 2 * lanes_;
     step_.loop(ceilDiv(problem_.channels, words), [&](Value *vector) {
-      Value *from = step_.advance(corner, times(vector, words));
+      Value *from = step_.advance(corner, step_.times(vector, words));
       Value *to = step_.advance(
-          inputs_, step_.multiplyAdd(patch, inputPatchBytes_, times(vector, 2 * words)));
+          inputs_, step_.multiplyAdd(patch, inputPatchBytes_, step_.times(vector, 2 * words)));
       transformGrid(
           plan_.down.points(), plan_.across.points(),
           [&](int y, int x) {
@@ -164,37 +170,38 @@ private:
   }
 
   void emitBlock(Value *block) {
-    Value *firstColumn = times(block, product_.blockColumns);
+    Value *firstColumn = step_.times(block, product_.blockColumns);
     Value *columns = step_.partOf(problem_.columns, firstColumn, product_.blockColumns);
-    Value *vectors = step_.CreateUDiv(plus(columns, lanes_ - 1), step_.index(lanes_));
+    Value *vectors = step_.CreateUDiv(step_.plus(columns, lanes_ - 1), step_.index(lanes_));
     std::vector<int> widths = tileSizes(ceilDiv(problem_.columns, lanes_), product_.panelVectors);
-    Value *panels = step_.CreateUDiv(plus(columns, product_.panelColumns - 1),
+    Value *panels = step_.CreateUDiv(step_.plus(columns, product_.panelColumns - 1),
                                      step_.index(product_.panelColumns));
     step_.loop(step_.index(0), panels, [&](Value *panel) {
       forSmallestFit(step_, widths,
-                     step_.CreateNSWSub(vectors, times(panel, product_.panelVectors)),
+                     step_.CreateNSWSub(vectors, step_.times(panel, product_.panelVectors)),
                      [&](int width) {
-                       multiplyPanel(firstColumn, times(panel, product_.panelColumns), width);
+                       multiplyPanel(firstColumn, step_.times(panel, product_.panelColumns), width);
                      });
     });
     forEachPatch([&](Value *patch, const Values &at) {
       step_.loop(step_.index(0), vectors, [&](Value *vector) {
-        transformOutput(patch, firstColumn, times(vector, lanes_));
+        transformOutput(patch, firstColumn, step_.times(vector, lanes_));
       });
-      step_.loop(step_.index(0), step_.partOf(problem_.height, at[DownAxis], plan_.down.outputs),
-                 [&](Value *y) {
-                   step_.loop(step_.index(0),
-                              step_.partOf(problem_.width, at[AcrossAxis], plan_.across.outputs),
-                              [&](Value *x) {
-                                epilogue_.emitRow(
-                                    {at[ImageAxis], step_.CreateNSWAdd(at[DownAxis], y),
-                                     step_.CreateNSWAdd(at[AcrossAxis], x), firstColumn},
-                                    columns,
-                                    step_.advance(
-                                        sums_, times(step_.multiplyAdd(y, plan_.across.outputs, x),
-                                                     productPointBytes_)));
-                              });
-                 });
+      emitStores(at, firstColumn, columns);
+    });
+  }
+
+  void emitStores(const Values &at, Value *firstColumn, Value *columns) {
+    Value *height = step_.partOf(problem_.height, at[DownAxis], plan_.down.outputs);
+    Value *width = step_.partOf(problem_.width, at[AcrossAxis], plan_.across.outputs);
+    step_.loop(step_.index(0), height, [&](Value *y) {
+      epilogue_.emit(width, columns, [&](Value *x) {
+        return ProductEpilogue::Row{
+            {at[ImageAxis], step_.CreateNSWAdd(at[DownAxis], y),
+             step_.CreateNSWAdd(at[AcrossAxis], x), firstColumn},
+            step_.advance(sums_, step_.times(step_.multiplyAdd(y, plan_.across.outputs, x),
+                                             productPointBytes_))};
+      });
     });
   }
 
@@ -202,39 +209,41 @@ private:
   void multiplyPanel(Value *firstColumn, Value *inBlock, int width) {
     const PanelFormat &format = product_.format;
     int64_t pointBytes = width * lanes_ * format.columnBytes();
-    int64_t tiles = plan_.patchesPerBatch / product_.tileRows;
+
     int64_t together = plan_.points();
-    while (together > 1 && tiles > 1 &&
+    while (together > 1 && plan_.tilesPerBatch > 1 &&
            (together * pointBytes > stretchBytes || plan_.points() % together != 0))
       --together;
-    Value *panel = step_.advance(weights_, times(step_.CreateNSWAdd(firstColumn, inBlock),
-                                                 plan_.points() * format.columnBytes()));
-    Value *tileCount =
-        step_.CreateUDiv(plus(patchCount_, product_.tileRows - 1), step_.index(product_.tileRows));
+    Value *panel = step_.advance(weights_, step_.times(step_.CreateNSWAdd(firstColumn, inBlock),
+                                                       plan_.points() * format.columnBytes()));
+    Value *tileCount = step_.CreateUDiv(step_.plus(patchCount_, product_.tileRows - 1),
+                                        step_.index(product_.tileRows));
     Value *share = step_.CreateUDiv(step_.index(together * pointBytes), tileCount);
-    Value *perStep = step_.CreateUDiv(plus(tileCount, width * lanes_ * stepBytes - 1), tileCount);
+    Value *perStep =
+        step_.CreateUDiv(step_.plus(tileCount, width * lanes_ * stepBytes - 1), tileCount);
     step_.loop(plan_.points() / together, [&](Value *stretch) {
-      Value *weights = step_.advance(panel, times(stretch, together * pointBytes));
+      Value *weights = step_.advance(panel, step_.times(stretch, together * pointBytes));
       step_.loop(step_.index(0), tileCount, [&](Value *tile) {
-        Value *first = times(tile, product_.tileRows);
+        Value *first = step_.times(tile, product_.tileRows);
         // Rows past the last patch are in the scratch memory too, and nothing reads their sums.
         for (int i = 0; i < product_.tileRows; ++i)
           step_.CreateStore(
               step_.advance(inputs_,
-                            step_.multiplyAdd(plus(first, i), inputPatchBytes_,
-                                              times(stretch, together * inputPointBytes_))),
+                            step_.multiplyAdd(step_.plus(first, i), inputPatchBytes_,
+                                              step_.times(stretch, together * inputPointBytes_))),
               step_.advance(rows_, i * sizeof(void *)));
         Value *sums = step_.advance(
             products_, step_.multiplyAdd(first, productPatchBytes_,
                                          step_.multiplyAdd(stretch, together * productPointBytes_,
-                                                           times(inBlock, stepBytes))));
-        Value *ahead = step_.advance(weights, plus(step_.CreateMul(tile, share),
-                                                   std::max(prefetchBytes, together * pointBytes)));
+                                                           step_.times(inBlock, stepBytes))));
+        Value *ahead =
+            step_.advance(weights, step_.plus(step_.CreateMul(tile, share),
+                                              std::max(prefetchBytes, together * pointBytes)));
         forSmallestFit(
             step_, tileSizes(plan_.patches, product_.tileRows),
             step_.CreateNSWSub(patchCount_, first), [&](int height) {
-              Microkernel{format,           height, width, productPatchBytes_, productPointBytes_,
-                          inputPointBytes_, tiles}
+              Microkernel{format,           height,  width, productPatchBytes_, productPointBytes_,
+                          inputPointBytes_, sharers_}
                   .call(step_,
                         {rows_, weights, step_.index(together), sums, nullptr, ahead, perStep});
             });
@@ -245,8 +254,8 @@ private:
   void transformOutput(Value *patch, Value *firstColumn, Value *inBlock) {
     llvm::Type *type = step_.typeOf(ElemKind::Int32, lanes_);
     Value *from = step_.advance(
-        products_, step_.multiplyAdd(patch, productPatchBytes_, times(inBlock, stepBytes)));
-    Value *to = step_.advance(sums_, times(inBlock, stepBytes));
+        products_, step_.multiplyAdd(patch, productPatchBytes_, step_.times(inBlock, stepBytes)));
+    Value *to = step_.advance(sums_, step_.times(inBlock, stepBytes));
     int twos = std::countr_zero<unsigned>(plan_.factor());
     transformGrid(
         plan_.down.points(), plan_.across.points(),
@@ -255,8 +264,9 @@ private:
               type, step_.advance(from, (y * plan_.across.points() + x) * productPointBytes_));
           if (starts_ && y == WinogradAxis::commonPoint && x == WinogradAxis::commonPoint)
             point = step_.CreateAdd(
-                point, step_.load(type, step_.advance(
-                                            starts_, times(step_.CreateNSWAdd(firstColumn, inBlock),
+                point,
+                step_.load(type, step_.advance(starts_,
+                                               step_.times(step_.CreateNSWAdd(firstColumn, inBlock),
                                                            stepBytes))));
           return Lanes{&step_, point};
         },
@@ -280,6 +290,7 @@ private:
   int lanes_;
   /// In the scratch memory, a patch has the channels of each point, or a block's columns.
   int64_t inputPointBytes_, productPointBytes_, inputPatchBytes_, productPatchBytes_;
+  int64_t sharers_ = 1;
   Value *weights_ = nullptr, *starts_ = nullptr;
   Value *inputs_ = nullptr, *products_ = nullptr, *sums_ = nullptr, *rows_ = nullptr;
   Value *firstPatch_ = nullptr, *patchCount_ = nullptr;
@@ -288,9 +299,9 @@ private:
 } // namespace
 
 std::optional<StepShape> emitWinograd(StepEmitter &step, const Kernel &kernel,
-                                      const WeightPacker &direct) {
+                                      const ProductProblem &product, double directCycles) {
   const auto &contraction = std::get<Contraction>(kernel.form);
-  const ProductProblem &product = direct.problem();
+
   ContractionAxes classes(kernel);
   std::vector<int> rows = classes.rows;
   if (product.input != ElemKind::UInt8 || !classes.groups.empty() || !classes.column ||
@@ -304,17 +315,18 @@ std::optional<StepShape> emitWinograd(StepEmitter &step, const Kernel &kernel,
     return std::nullopt;
   rows.resize(rows.size() - 2);
   Exprs axes(kernel.rank() + contraction.extents.size());
+  WeightMatrix weights(step.program(), kernel, {}, classes.column);
   WinogradProblem problem{mergeAxes(kernel, rows, ImageAxis, axes),
                           mergeAxes(kernel, {down}, DownAxis, axes),
                           mergeAxes(kernel, {across}, AcrossAxis, axes),
                           contraction.extents.back().value(),
                           mergeAxes(kernel, {*classes.column}, ColumnAxis, axes).value(),
                           product.weightBits,
-                          largestSumOf(direct.weights(), contraction.input.offset)};
+                          largestSumOf(weights, contraction.input.offset)};
   std::optional<WinogradPlan> plan = planWinograd(step.target(), problem);
-  if (!plan || plan->cycles >= direct.cycles())
+  if (!plan || plan->cycles >= directCycles)
     return std::nullopt;
-  return WinogradEmitter(step, kernel, axes, problem, *plan).emit(direct.weights());
+  return WinogradEmitter(step, kernel, axes, problem, *plan).emit(weights);
 }
 
 } // namespace qc::cpu

@@ -3,14 +3,14 @@
 // transform with the kernel's stores.
 #pragma once
 
-#include "PackedWeights.h"
+#include "ProductPlan.h"
 #include "StepEmitter.h"
 
 namespace qc::cpu {
 
 /// Nothing, and no code, unless the kernel is a 3x3 convolution of bytes with a stride of 1, and
-/// this is exact for it and faster than `direct`.
+/// this is exact for it and faster than the direct product.
 std::optional<StepShape> emitWinograd(StepEmitter &step, const Kernel &kernel,
-                                      const WeightPacker &direct);
+                                      const ProductProblem &product, double directCycles);
 
 } // namespace qc::cpu

@@ -49,15 +49,26 @@ WinogradPlan planWith(const Target &target, const WinogradProblem &problem, Wino
   plan.product.blockColumns =
       std::min(std::lcm<int64_t>(plan.product.panelColumns, epilogueVectors * target.lanes()),
                problem.columns);
-  int64_t tiles = ceilDiv(patches, plan.product.tileRows);
+
   bool isResident = plan.points() * problem.columns * format.columnBytes() <= residentBytes;
-  plan.patchesPerBatch =
-      plan.product.tileRows * (isResident ? 1 : ceilDiv(tiles, ceilDiv(tiles, tilesPerFetch)));
+  plan.tilesPerBatch =
+      isResident
+          ? 1
+          : std::clamp<int64_t>(ceilDiv(plan.patches.bounds().highest, plan.product.tileRows), 1,
+                                tilesPerFetch);
   plan.cycles = plan.product.cycles() + patches * transformCycles(target, problem, plan);
   return plan;
 }
 
 } // namespace
+
+Dim WinogradPlan::batchCount(const Dim &count) const {
+  Dim tiles = ceilDiv(count, product.tileRows);
+  if (tilesPerBatch == 1)
+    return tiles;
+  // One, or else an even number, so that two threads end together.
+  return min(ceilDiv(tiles, 2 * tilesPerBatch) * 2, max(ceilDiv(tiles, tilesPerBatch) * 2 - 1, 0));
+}
 
 std::optional<WinogradPlan> planWinograd(const Target &target, const WinogradProblem &problem) {
   std::optional<WinogradPlan> best;

@@ -22,13 +22,16 @@ struct WinogradPlan {
   /// Of each point's product, whose rows are patches: the outputs of one transform.
   ProductPlan product;
   Dim patches;
-  /// The patches that are transformed together, and share one pass over the weights.
-  int64_t patchesPerBatch;
+  /// A batch is at most this many tiles of patches, which are transformed together and share one
+  /// pass over the weights.
+  int64_t tilesPerBatch;
   int64_t typicalPatches;
   double cycles; ///< For that many.
 
   int points() const { return down.points() * across.points(); }
   int factor() const { return down.factor() * across.factor(); }
+  /// For this many patches. Their tiles are dealt out evenly.
+  Dim batchCount(const Dim &count) const;
 };
 
 /// The fastest form that is exact, if there is one.
