@@ -52,22 +52,6 @@ Result<FidelityMeter::Shown> FidelityMeter::show(Graph graph) const {
   return Shown{QC_TRY(Runner::create(std::move(graph), options_)), std::move(positions)};
 }
 
-Result<std::vector<double>> FidelityMeter::variations(SampleSource &samples,
-                                                      const Progress &progress) {
-  std::vector<Energies> energies(parts_.size());
-  auto add = [&](std::span<const Tensor> inputs) -> Status {
-    std::vector<Tensor> results = QC_TRY(shown_->runner.run(inputs));
-    for (size_t i = 0; i < parts_.size(); ++i)
-      energies[i].add(results[*shown_->positions[i]], results[*shown_->positions[i]]);
-    return {};
-  };
-  int64_t count = QC_TRY(forEachSample(samples, {&shown_->runner}, "measuring", progress, add));
-  std::vector<double> variations(parts_.size());
-  for (size_t i = 0; i < parts_.size(); ++i)
-    variations[i] = energies[i].variation() / static_cast<double>(count);
-  return variations;
-}
-
 Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantized,
                                                            SampleSource &samples,
                                                            const Progress &progress,

@@ -13,9 +13,6 @@ public:
 
   const std::vector<OutputPart> &parts() const { return parts_; }
 
-  /// How much each part varies in one sample, as a sum of squares.
-  Result<std::vector<double>> variations(SampleSource &samples, const Progress &progress);
-
   /// Gets each sample with both models' results, which start with their outputs.
   using Watcher = std::function<Status(const Sample &, std::span<const Tensor> right,
                                        std::span<const Tensor> ours)>;

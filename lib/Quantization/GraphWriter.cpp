@@ -111,7 +111,8 @@ private:
                   rewriter.target().type(spec.operands[1]).kind() == ElemKind::Int16;
     (isWide ? summary.int16MultiplyAdds : summary.int8MultiplyAdds) += multiplyAdds;
     if (scalesRows)
-      spec = QC_TRY(rowScaler_.spell(rewriter.target(), spec, storage));
+      spec = QC_TRY(rowScaler_.spell(rewriter.target(), spec, storage,
+                                     job_.recipe.productRecipe(graph_, node).rowOffset));
     if (node.is("Attention") &&
         (options_.schema == Schema::Symmetric || options_.schema == Schema::PowerOfTwo))
       spec.attributes["weight_scale"] = parametersOf({{0, 1}, storage}).scales[0];

@@ -64,7 +64,7 @@ public:
   /// The arguments outlive this.
   Pipeline(const Graph &graph, const NodeSet &kept, const QuantizeOptions &options)
       : graph_(graph), kept_(kept), options_(options), sites_(findSites(graph, kept)),
-        inputs_(sites_, options.threads) {}
+        inputs_(sites_, options.threads), seeds_(graph, options.states) {}
 
   Result<QuantizedModel> fromProfile(const Profile &profile) {
     QC_TRY(equalizeBy(profile));
@@ -88,20 +88,15 @@ public:
     QC_TRY(equalizeBy(profile));
 
     SampleList checked = split.checked();
-    FidelityMeter meter = QC_TRY(FidelityMeter::create(graph_, run));
-    Study studied;
-    if (!options_.isDynamic) {
-      StudyRequest request{graph_, sites_, profile, equalized_};
-      for (const OutputPart &part : meter.parts())
-        request.parts.push_back(graph_.value(part.value).name);
-      request.variations = QC_TRY(meter.variations(checked, use.progress));
-      studied = QC_TRY(study(request, split.studied(), run, use.progress));
-    }
+    Study studied = options_.isDynamic ? Study()
+                                       : QC_TRY(study({graph_, sites_, profile, equalized_, seeds_},
+                                                      split.studied(), run, use.progress));
     Ranges ranges(profile, equalized_, studied, options_);
     Tuner tuner(equalized_, sites_, inputs_, ranges, options_);
     std::optional<double> floor = floorOf(options_);
     QC_TRY(tuner.estimate(studied, floor && !options_.isDynamic, use.progress));
 
+    FidelityMeter meter = QC_TRY(FidelityMeter::create(graph_, run));
     QuantizedModel model =
         QC_TRY(floor ? searchForFloor(tuner, meter, checked, *floor, options_, use.progress)
                      : tuner.write(tuner.choose({HUGE_VAL, HUGE_VAL}), options_, use.progress));
@@ -136,6 +131,7 @@ private:
   Result<Profile> firstPass(const Graph &original, SampleSplit &split, const SampleUse &use,
                             const RunOptions &run) {
     ProfileOptions request{.run = run, .tensors = inputs_.watch()};
+    std::ranges::copy(seeds_.names(), std::back_inserter(*request.tensors));
     bool roundsOnlyFactors =
         !options_.requireAll && options_.exportFor == ExportTarget::Qc && options_.ioTypes.empty();
     if (!use.profile && !roundsOnlyFactors)
@@ -146,6 +142,7 @@ private:
           request.tensors->push_back(site.factor(position).name);
     auto count = static_cast<double>(std::max<int64_t>(split.expectedCount(), 1));
     request.alsoObserve = [&](int64_t index, const std::string &name, const TensorView &view) {
+      seeds_.add(name, view);
       if (!split.isSetAside(index))
         inputs_.add(name, view, static_cast<double>(index + 1) / count);
     };
@@ -171,6 +168,7 @@ private:
   const QuantizeOptions &options_;
   std::vector<Site> sites_;
   InputModels inputs_;
+  Seeds seeds_;
   Equalized equalized_;
 };
 

@@ -13,6 +13,8 @@ struct ProductRecipe {
   bool scalesRows = false;
   /// Why it stays in float, if it does.
   std::optional<std::string> floatReason;
+  /// Of the codes of scaled rows.
+  int32_t rowOffset = 0;
 };
 
 struct EncodedWeights {

@@ -15,31 +15,36 @@ std::optional<std::string> RowScaler::findObstacle(const Graph &graph, const Nod
   return {};
 }
 
-RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes, ElemKind storage) {
-  auto [entry, isNew] = made_.try_emplace({value, axes, storage});
+RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes, ElemKind storage,
+                                    int32_t offset) {
+  auto [entry, isNew] = made_.try_emplace({value, axes, storage, offset});
   if (!isNew)
     return entry->second;
-  ValueId peaks = b.op("ReduceMax", {b.op("Abs", {value})}, {{"axes", axes}});
-  ValueId steps = b.div(peaks, b.scalar(static_cast<float>(highestOf(storage))));
+  auto above = static_cast<float>(highestOf(storage) - offset);
+  auto below = static_cast<float>(lowestOf(storage) - offset);
+  ValueId reaches = offset == 0 ? b.op("Abs", {value})
+                                : b.op("Max", {b.mul(value, b.scalar(above / below)), value});
+  ValueId steps = b.div(b.op("ReduceMax", {reaches}, {{"axes", axes}}), b.scalar(above));
   ValueId isZero = b.op("Equal", {steps, b.scalar(0)});
   ValueId scales = b.op("Where", {isZero, b.scalar(1), steps});
-  ValueId codes = b.quantize(b.div(value, scales), Quantization::perTensor(storage, 1, 0));
+  ValueId codes = b.quantize(b.div(value, scales), Quantization::perTensor(storage, 1, offset));
   return entry->second = {codes, scales};
 }
 
-Result<NodeSpec> RowScaler::spell(Graph &target, NodeSpec product, ElemKind storage) {
+Result<NodeSpec> RowScaler::spell(Graph &target, NodeSpec product, ElemKind storage,
+                                  int32_t offset) {
   Builder b(target);
   NodeSpec last{.op = "Mul", .resultNames = std::exchange(product.resultNames, {})};
   bool isMatrix = product.op == "FullyConnected" || product.op == "MatMul";
   int rank = target.type(product.operands[0]).rank();
   Ints axes(isMatrix ? 1 : rank - 1);
   std::iota(axes.begin(), axes.end(), rank - std::ssize(axes));
-  Scaled input = scaled(b, product.operands[0], axes, storage);
+  Scaled input = scaled(b, product.operands[0], axes, storage, offset);
   ValueIds given = std::exchange(product.operands, {input.codes, product.operands[1]});
 
   std::optional<Scaled> columns;
   if (!target.type(given[1]).isQuantized()) {
-    columns = scaled(b, given[1], {target.type(given[1]).rank() - 2}, storage);
+    columns = scaled(b, given[1], {target.type(given[1]).rank() - 2}, storage, 0);
     product.operands[1] = columns->codes;
   }
   ValueId sums = b.node(std::move(product));

@@ -12,7 +12,8 @@ public:
 
   /// `product` reads values of `target`: a float32 input, weights that are float32 or encoded for
   /// an input scale of 1, and a float32 bias. Adds all the nodes but the last, which it returns.
-  Result<NodeSpec> spell(Graph &target, NodeSpec product, ElemKind storage);
+  /// The input's codes have `offset`, which is above the lowest code.
+  Result<NodeSpec> spell(Graph &target, NodeSpec product, ElemKind storage, int32_t offset);
 
 private:
   struct Scaled {
@@ -21,9 +22,10 @@ private:
   };
 
   /// Elements that differ only along `axes` share a scale. Made once for all readers.
-  Scaled scaled(Builder &builder, ValueId value, const Ints &axes, ElemKind storage);
+  Scaled scaled(Builder &builder, ValueId value, const Ints &axes, ElemKind storage,
+                int32_t offset);
 
-  std::map<std::tuple<ValueId, Ints, ElemKind>, Scaled> made_;
+  std::map<std::tuple<ValueId, Ints, ElemKind, int32_t>, Scaled> made_;
 };
 
 } // namespace qc

@@ -23,10 +23,14 @@ public:
 
   int64_t size() const { return size_; }
 
-  /// Leaves the gaps between pieces as they are.
-  void copyTo(char *memory) const {
-    for (const auto &[offset, piece] : pieces_)
+  /// Lets go of each piece in turn, so that the weights are never held twice. Leaves the gaps
+  /// between
+  /// pieces as they are.
+  void moveTo(char *memory) {
+    for (auto &[offset, piece] : pieces_) {
       std::memcpy(memory + offset, piece.bytes().data(), piece.bytes().size());
+      piece = Tensor();
+    }
   }
 
 private:

@@ -37,7 +37,7 @@ public:
     constants_.reset(static_cast<char *>(qcAllocate(compiled.constants.size())));
     if (!constants_)
       return systemError("out of memory for ", compiled.constants.size(), " bytes of weights");
-    compiled.constants.copyTo(constants_.get());
+    compiled.constants.moveTo(constants_.get());
     model_.steps = functions_.data();
     model_.stepCount = std::ssize(functions_);
     model_.constants = constants_.get();

@@ -23,6 +23,8 @@ struct Choice {
 struct Ladder {
   double multiplyAdds;
   std::vector<Choice> choices;
+  /// See ProductRecipe.
+  int32_t rowOffset = 0;
 };
 
 struct ErrorGoals {

@@ -11,6 +11,8 @@ namespace {
 /// All in dB.
 /// Below the floor plus this, products are promoted where that is a bargain.
 constexpr double wishedMargin = 10;
+/// Other samples will give another figure, so a model should pass by this much.
+constexpr double safetyMargin = 1;
 /// Each try aims this much further past the floor than the one before.
 constexpr double aimStep = 0.75;
 constexpr double largestStep = 20;
@@ -45,7 +47,7 @@ public:
     Choices failed;
     for (int round = 1;; ++round) {
       QuantizedModel model = QC_TRY(measured(choices));
-      double margin = worstOf(model).judgedSqnr - floor_;
+      double margin = marginOf(model);
       if (margin >= 0)
         return margin > wastefulMargin ? relaxed(std::move(model), choices, failed) : model;
       double step = std::min(round * aimStep - margin, largestStep);
@@ -53,12 +55,16 @@ public:
       if (choices == failed)
         choices = choose(0);
       if (choices == failed && !keepTablesInFloat(model.graph))
-        return unreachable(worstOf(model));
+        return margin >= -safetyMargin ? Result(std::move(model)) : unreachable(worstOf(model));
     }
   }
 
 private:
   using Choices = std::vector<const Choice *>;
+
+  double marginOf(const QuantizedModel &model) const {
+    return worstOf(model).judgedSqnr - floor_ - safetyMargin;
+  }
 
   Choices choose(double limit) const {
     return tuner_.choose({limit, parts_ * errorRatioOf(floor_ + wishedMargin)});
@@ -73,12 +79,12 @@ private:
 
   Result<QuantizedModel> relaxed(QuantizedModel model, const Choices &choices,
                                  const Choices &failed) {
-    double margin = std::min(worstOf(model).judgedSqnr - floor_, largestStep);
+    double margin = std::min(marginOf(model), largestStep);
     Choices cheaper = choose(errorOf(choices) * errorRatioOf(aimStep - margin));
     if (cheaper == choices || (!failed.empty() && errorOf(cheaper) >= errorOf(failed)))
       return model;
     QuantizedModel other = QC_TRY(measured(cheaper));
-    return worstOf(other).judgedSqnr >= floor_ ? other : model;
+    return marginOf(other) >= 0 ? other : model;
   }
 
   /// They are all that is left to round once every product is float.

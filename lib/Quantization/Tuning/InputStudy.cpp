@@ -12,16 +12,17 @@ namespace {
 
 struct RowSums {
   double gain = 0;
-  float peak = 0;
+  RealRange range;
 };
 
 QC_VECTORIZED RowSums sumRow(const float *values, const float *gradients, int64_t length) {
   constexpr int64_t laneCount = 16;
-  std::array<float, laneCount> gains{}, peaks{};
+  std::array<float, laneCount> gains{}, mins{}, maxes{};
   auto add = [&](int64_t lane, int64_t at) {
     float square = gradients[at] * gradients[at];
     gains[lane] += values[at] != 0 ? square : 0;
-    peaks[lane] = std::max(peaks[lane], std::abs(values[at]));
+    mins[lane] = std::min(mins[lane], values[at]);
+    maxes[lane] = std::max(maxes[lane], values[at]);
   };
   int64_t first = 0;
   for (; first + laneCount <= length; first += laneCount)
@@ -29,7 +30,8 @@ QC_VECTORIZED RowSums sumRow(const float *values, const float *gradients, int64_
       add(lane, first + lane);
   for (; first < length; ++first)
     add(0, first);
-  return {std::accumulate(gains.begin(), gains.end(), 0.0), std::ranges::max(peaks)};
+  return {std::accumulate(gains.begin(), gains.end(), 0.0),
+          {std::ranges::min(mins), std::ranges::max(maxes)}};
 }
 
 /// Over some values v, in steps, with gradients g.
@@ -54,10 +56,13 @@ struct TailSums {
 void InputStudy::add(std::span<const float> values, std::span<const float> gradients,
                      int64_t rowLength) {
   for (size_t first = 0; first < values.size(); first += rowLength) {
-    auto [gain, peak] = sumRow(&values[first], &gradients[first], rowLength);
-    double step = peak / 127.0;
+    auto [gain, range] = sumRow(&values[first], &gradients[first], rowLength);
     gain_ += gain;
-    rowScaledError_ += gain * step * step / 12;
+    for (size_t i = 0; i < rowOffsets.size(); ++i) {
+      double step =
+          std::max(range.max / (127.0 - rowOffsets[i]), range.min / (-128.0 - rowOffsets[i]));
+      rowScaledErrors_[i] += gain * step * step / 12;
+    }
   }
   addClipping(values, gradients);
 }
@@ -93,9 +98,19 @@ void InputStudy::addClipping(std::span<const float> values, std::span<const floa
 
 void InputStudy::merge(const InputStudy &other) {
   gain_ += other.gain_;
+  for (size_t i = 0; i < rowOffsets.size(); ++i)
+    rowScaledErrors_[i] += other.rowScaledErrors_[i];
   for (int side : {0, 1})
     for (int step = firstStep; step <= stepCount; ++step)
       clippingErrors_[side][step] += other.clippingErrors_[side][step];
+}
+
+int32_t InputStudy::bestRowOffset() const {
+  return rowOffsets[std::ranges::min_element(rowScaledErrors_) - rowScaledErrors_.begin()];
+}
+
+double InputStudy::rowScaledError(int32_t offset) const {
+  return rowScaledErrors_[std::ranges::find(rowOffsets, offset) - rowOffsets.begin()];
 }
 
 RealRange InputStudy::bestRange() const {

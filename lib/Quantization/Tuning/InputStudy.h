@@ -21,20 +21,23 @@ public:
 
   /// The error for each unit of variance that rounding adds to the values other than zero.
   double gain() const { return gain_; }
-  /// The error of 8-bit codes with a scale for each row.
-  double rowScaledError() const { return rowScaledError_; }
+  /// For 8-bit codes with a scale for each row: the best offset, and the error with one.
+  int32_t bestRowOffset() const;
+  double rowScaledError(int32_t offset) const;
   /// The range of 8-bit codes for which rounding and clipping cost least together.
   RealRange bestRange() const;
 
 private:
   static constexpr int stepCount = 32;
   static constexpr int firstStep = 4;
+  /// What follows a Relu or a GELU lies mostly above zero.
+  static constexpr std::array rowOffsets = {0, -48, -80, -104, -118, -127};
 
   void addClipping(std::span<const float> values, std::span<const float> gradients);
 
   std::array<float, 2> ends_;
   double gain_ = 0;
-  double rowScaledError_ = 0;
+  std::array<double, rowOffsets.size()> rowScaledErrors_{};
   /// For each end, the error of clipping it at so many of stepCount steps.
   std::array<std::array<double, stepCount + 1>, 2> clippingErrors_{};
 };

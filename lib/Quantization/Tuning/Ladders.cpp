@@ -24,7 +24,8 @@ public:
   LadderBuilder(const Site &site, const ProductWeights *weights, const Sensitivity &sensitivity,
                 const LadderFacts &facts)
       : site_(site), weights_(weights), sensitivity_(sensitivity), facts_(facts),
-        options_(facts.options), rules_(rulesOf(options_)), ladder_{site.multiplyAdds} {}
+        options_(facts.options), rules_(rulesOf(options_)),
+        ladder_{site.multiplyAdds, {}, sensitivity.rowOffset} {}
 
   Result<Ladder> build() {
     ProductFormat asked = askedFormat();

@@ -1,12 +1,13 @@
 #include "Tuning/Ranges.h"
 
+#include "TargetRules.h"
+
 #include <cmath>
+#include <numbers>
 
 namespace qc {
 namespace {
 
-/// 16-bit codes have a bit to spare for what the samples did not show.
-constexpr float wideHeadroom = 2;
 /// The studied samples are few, so others reach somewhat further.
 constexpr float studyHeadroom = 1.1F;
 
@@ -18,6 +19,54 @@ RealRange spanning(RealRange a, RealRange b) {
 
 RealRange within(RealRange range, RealRange whole) {
   return {std::max(range.min, whole.min), std::min(range.max, whole.max)};
+}
+
+/// 16-bit codes have bits to spare for what the samples did not show. Where every tensor is
+/// rounded, such ranges also serve 8-bit codes that must keep their ends.
+float wideHeadroomOf(const QuantizeOptions &options) {
+  if (options.requireAll || !rulesOf(options).allowsInt16)
+    return 1;
+  return options.activationBits == 8 ? 4 : 2;
+}
+
+/// The mean excess of the outermost few values at one end over the next one.
+double tailOf(const Histogram &histogram, bool isUpper) {
+  constexpr uint64_t few = 8;
+  double sum = 0, last = 0;
+  uint64_t left = few;
+  for (size_t i = 0, bins = histogram.counts.size(); i < bins; ++i) {
+    size_t bin = isUpper ? bins - 1 - i : i;
+    last = isUpper ? std::max(histogram.edge(bin), 0.0) : std::min(histogram.edge(bin + 1), 0.0);
+    uint64_t taken = std::min(left, histogram.counts[bin]);
+    sum += static_cast<double>(taken) * last;
+    left -= taken;
+    if (histogram.counts[bin] > taken)
+      return sum / few - last;
+  }
+  return 0;
+}
+
+/// Where few values were seen, as in a pooled vector, one in every few samples will pass the
+/// largest. If the tail goes on as an exponential with a mean of `tail`, this much further it costs
+/// as much in clipping as it would in coarser steps. Zero where that is short of the end.
+float endBeyond(float end, double tail, double width, double count) {
+  constexpr double weight = 4 * 12 * 255 * 255;
+  constexpr double mostGrowth = 0.75;
+  double ratio = weight * std::abs(tail) / (width * count);
+  if (!(ratio >= 2))
+    return 0;
+  double growth =
+      std::min(std::abs(tail) * std::ilogb(ratio) * std::numbers::ln2, mostGrowth * std::abs(end));
+  return static_cast<float>(end + std::copysign(growth, end));
+}
+
+RealRange likelyReach(const TensorProfile &tensor) {
+  const Histogram &histogram = tensor.histogram;
+  auto [min, max] = spanning(tensor.range, {});
+  auto count = static_cast<double>(histogram.total() - histogram.zeros);
+  double width = double{max} - min;
+  return {endBeyond(min, tailOf(histogram, false), width, count),
+          endBeyond(max, tailOf(histogram, true), width, count)};
 }
 
 } // namespace
@@ -53,10 +102,12 @@ RealRange Ranges::choose(const std::string &name, ElemKind storage) const {
     return range;
   RealRange whole = isScaled ? origin->second.first->range : tensor.range;
   if (storage == ElemKind::Int16)
-    return times(spanning(whole, tensor.range), wideHeadroom);
+    return times(spanning(whole, tensor.range), wideHeadroomOf(options_));
   if (auto needed = study_.neededRanges.find(name); needed != study_.neededRanges.end())
     range = spanning(range, times(needed->second, studyHeadroom));
-  return within(isScaled ? times(range, origin->second.first->margin) : range, spanning(whole, {}));
+  if (isScaled)
+    return within(times(range, origin->second.first->margin), whole);
+  return spanning(within(range, spanning(whole, {})), likelyReach(tensor));
 }
 
 Result<RealRange> Ranges::rangeOf(const std::string &name, ElemKind storage) const {

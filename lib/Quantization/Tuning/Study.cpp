@@ -3,36 +3,14 @@
 #include "SampleLoop.h"
 #include "Tuning/InputStudy.h"
 #include "Tuning/StudyGraph.h"
+#include "Tuning/Views.h"
 #include "Vectorized.h"
-#include "qc/Kernel/Index.h"
 
 #include <cmath>
-#include <numeric>
 #include <random>
 
 namespace qc {
 namespace {
-
-/// What is not finite becomes 0.
-QC_VECTORIZED void copyLine(const float *from, int64_t stride, int64_t count, float *to) {
-  for (int64_t i = 0; i < count; ++i) {
-    float value = from[i * stride];
-    to[i] = std::abs(value) < HUGE_VALF ? value : 0;
-  }
-}
-
-/// Row-major but for `axis`, which goes last. So sums do not depend on a backend's layout.
-void copyWithAxisLast(TensorView view, int axis, Floats &copy) {
-  copy.resize(product(view.extents));
-  int64_t count = view.extents.empty() ? 1 : std::exchange(view.extents[axis], 1);
-  int64_t stride = view.extents.empty() ? 1 : view.strides[axis];
-  Extents index(view.extents.size());
-  for (float *next = copy.data(); next < copy.data() + copy.size(); next += count) {
-    copyLine(view.data + std::inner_product(index.begin(), index.end(), view.strides.begin(), 0L),
-             stride, count, next);
-    nextIndex(index, view.extents);
-  }
-}
 
 QC_VECTORIZED void scaleChannels(Floats &values, const Floats &shifts, const Floats &factors) {
   for (size_t first = 0, count = factors.size(); first < values.size(); first += count)
@@ -65,42 +43,20 @@ public:
       handler(view);
   }
 
-  /// The sample's inputs, and then random signs for each part.
-  std::vector<Tensor> withSeeds(std::span<const Tensor> given,
-                                const std::vector<StatePair> &states) {
-    const Graph &graph = graph_.graph;
-    std::vector<Tensor> inputs(given.begin(), given.end());
-    DimBindings sizes;
-    auto next = given.begin();
-    for (ValueId id : std::span(graph.inputs()).first(request_.graph.inputs().size()))
-      if (const Value &input = graph.value(id);
-          std::ranges::count(states, input.name, &StatePair::input) == 0) {
-        Extents extents = next++->extents();
-        for (size_t axis = 0; axis < extents.size(); ++axis)
-          sizes.emplace(input.type.shape()[axis].parts().name, extents[axis]);
-      }
-    for (size_t i = 0; i < graph_.seeded.size(); ++i) {
-      const Type &type = graph.type(graph.inputs()[request_.graph.inputs().size() + i]);
-      double variation = request_.variations[graph_.seeded[i]];
-      auto size = static_cast<float>(std::isnormal(variation) ? 1 / std::sqrt(variation) : 0);
-      Tensor &seed = inputs.emplace_back(type.withShape(bindShape(type.shape(), sizes)));
-      for (float &value : seed.mutableValues<float>())
-        value = random_() % 2 == 0 ? size : -size;
-    }
-    return inputs;
-  }
-
   Study finish(double sampleCount) && {
     std::map<std::string, InputStudy> byTensor;
-    for (const Factor &factor : factors_) {
-      if (!std::isfinite(factor.study.gain()))
-        continue;
-      Sensitivity &site = result_.sites[factor.site];
-      site.factorGains[factor.position] = factor.study.gain() / sampleCount;
-      if (factor.position == 0)
-        site.rowScaledError = factor.study.rowScaledError() / sampleCount;
+    std::erase_if(factors_,
+                  [](const Factor &factor) { return !std::isfinite(factor.study.gain()); });
+    for (const Factor &factor : factors_)
       if (auto [found, isNew] = byTensor.emplace(factor.name, factor.study); !isNew)
         found->second.merge(factor.study);
+    for (const Factor &factor : factors_) {
+      Sensitivity &site = result_.sites[factor.site];
+      site.factorGains[factor.position] = factor.study.gain() / sampleCount;
+      if (factor.position == 0) {
+        site.rowOffset = byTensor.at(factor.name).bestRowOffset();
+        site.rowScaledError = factor.study.rowScaledError(site.rowOffset) / sampleCount;
+      }
     }
     for (const auto &[name, study] : byTensor)
       result_.neededRanges[name] = study.bestRange();
@@ -220,22 +176,23 @@ private:
   std::map<std::pair<std::string, int>, Floats> kept_;
   std::deque<Factor> factors_;
   Floats scratch_;
-  std::mt19937 random_;
 };
 
 } // namespace
 
 Result<Study> study(const StudyRequest &request, SampleSource &samples, RunOptions options,
                     const Progress &progress) {
-  StudyGraph graph = QC_TRY(makeStudyGraph(request.graph, request.sites, request.equalized,
-                                           request.parts, options.states));
+  StudyGraph graph = QC_TRY(
+      makeStudyGraph(request.graph, request.sites, request.equalized, request.seeds.names()));
   Student student(request, graph);
   options.compile.isReproducible = true;
   options.compile.observed = student.observed();
   Runner runner = QC_TRY(Runner::create(graph.graph, options));
-  auto run = [&](std::span<const Tensor> inputs) -> Status {
-    QC_TRY(runner.run(student.withSeeds(inputs, options.states),
-                      [&](size_t i, const TensorView &view) { student.observe(i, view); }));
+  std::mt19937 random;
+  auto run = [&](std::span<const Tensor> sample) -> Status {
+    std::vector<Tensor> inputs = request.seeds.draw(sample, random);
+    inputs.insert(inputs.begin(), sample.begin(), sample.end());
+    QC_TRY(runner.run(inputs, [&](size_t i, const TensorView &view) { student.observe(i, view); }));
     return {};
   };
   int64_t count = QC_TRY(forEachSample(samples, {&runner}, "studying", progress, run));

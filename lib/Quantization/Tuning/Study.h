@@ -5,8 +5,11 @@
 // one backward pass for each sample, however many products there are.
 #pragma once
 
-#include "FidelityMeter.h"
 #include "Tuning/Equalization.h"
+#include "Tuning/Seeds.h"
+#include "qc/Backends/Runner.h"
+#include "qc/Data/SampleSource.h"
+#include "qc/Support/Progress.h"
 
 namespace qc {
 
@@ -20,6 +23,8 @@ struct Sensitivity {
   /// Of 8-bit codes: with a scale for each row of factor 0, and for attention's weights.
   double rowScaledError = 0;
   double attentionError = 0;
+  /// The best offset for those rows.
+  int32_t rowOffset = 0;
 };
 
 /// Tensors have their names in the equalized graph.
@@ -36,9 +41,7 @@ struct StudyRequest {
   std::span<const Site> sites;
   const Profile &profile;
   const Equalized &equalized;
-  /// The names of the parts, and their variation in one sample.
-  std::vector<std::string> parts;
-  std::vector<double> variations;
+  const Seeds &seeds;
 };
 
 Result<Study> study(const StudyRequest &request, SampleSource &samples, RunOptions options,

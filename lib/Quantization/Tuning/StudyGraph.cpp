@@ -61,30 +61,14 @@ private:
   std::map<std::pair<const Node *, size_t>, ValueId> markers_;
 };
 
-/// A part can be seeded if a sample alone tells its shape.
-Result<Gradients> addSeeds(StudyGraph &study, std::span<const std::string> parts,
-                           const std::vector<StatePair> &states) {
-  Graph &graph = study.graph;
-  std::set<std::string> given;
-  for (ValueId input : graph.inputs())
-    for (const Dim &dim : graph.type(input).shape())
-      if (std::ranges::count(states, graph.value(input).name, &StatePair::input) == 0)
-        dim.collectSymbols(given);
+Result<Gradients> addSeeds(Graph &graph, std::span<const std::string> parts) {
   Gradients seeds(graph.values().size());
   for (size_t i = 0; i < parts.size(); ++i) {
-    std::optional<ValueId> part = graph.findValue(parts[i]);
-    if (!part || graph.type(*part).kind() != ElemKind::Float32 || seeds[indexOf(*part)])
-      continue;
-    std::set<std::string> needed;
-    for (const Dim &dim : graph.type(*part).shape())
-      dim.collectSymbols(needed);
-    if (!std::ranges::includes(given, needed))
-      continue;
+    ValueId part = *graph.findValue(parts[i]);
     std::string name = concat("seed ", i);
     while (graph.findValue(name))
       name += '_';
-    seeds[indexOf(*part)] = QC_TRY(graph.addInput(name, graph.type(*part)));
-    study.seeded.push_back(i);
+    seeds[indexOf(part)] = QC_TRY(graph.addInput(name, graph.type(part)));
   }
   return seeds;
 }
@@ -118,8 +102,7 @@ std::optional<ValueId> attentionWeightsOf(const Graph &graph, ValueId result) {
 } // namespace
 
 Result<StudyGraph> makeStudyGraph(const Graph &graph, std::span<const Site> sites,
-                                  const Equalized &equalized, std::span<const std::string> parts,
-                                  const std::vector<StatePair> &states) {
+                                  const Equalized &equalized, std::span<const std::string> parts) {
   Marker marker(graph, sites, equalized);
   StudyGraph study{QC_TRY(
       expandComposites(QC_TRY(Rewriter::run(graph, [&](Rewriter &rewriter, const Node &node) {
@@ -130,7 +113,7 @@ Result<StudyGraph> makeStudyGraph(const Graph &graph, std::span<const Site> site
   for (const auto &ofSite : marker.names)
     for (const auto &[position, name] : ofSite)
       wanted.push_back(*extended.findValue(name));
-  Gradients gradients = addGradients(extended, QC_TRY(addSeeds(study, parts, states)), wanted);
+  Gradients gradients = addGradients(extended, QC_TRY(addSeeds(extended, parts)), wanted);
 
   std::set<ValueId> watched;
   auto watch = [&](const std::string &name, std::optional<ValueId> where) {

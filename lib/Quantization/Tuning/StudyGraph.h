@@ -2,7 +2,6 @@
 #pragma once
 
 #include "Tuning/Equalization.h"
-#include "qc/Graph/States.h"
 
 namespace qc {
 
@@ -20,16 +19,13 @@ struct SiteWatches {
 };
 
 struct StudyGraph {
-  /// Has the model's inputs, and then one for each of `seeded`: the gradient at that part.
+  /// Has the model's inputs, and then one for each part: the gradient there.
   Graph graph;
-  /// Positions among the parts.
-  std::vector<size_t> seeded;
   std::vector<SiteWatches> sites;
 };
 
 /// `parts` are the names of the values whose errors count. Sites in bodies get no watches.
 Result<StudyGraph> makeStudyGraph(const Graph &graph, std::span<const Site> sites,
-                                  const Equalized &equalized, std::span<const std::string> parts,
-                                  const std::vector<StatePair> &states);
+                                  const Equalized &equalized, std::span<const std::string> parts);
 
 } // namespace qc

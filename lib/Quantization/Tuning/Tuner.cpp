@@ -59,7 +59,10 @@ ProductRecipe Tuner::productRecipe(const Graph &graph, const Node &product) cons
   const Choice &choice = *choices_[indexOf(graph, product)];
   if (choice.isFloat())
     return {.floatReason = "the outputs' fidelity needs it"};
-  return {choice.format.inputBits == 16 ? ElemKind::Int16 : ElemKind::Int8, choice.scalesRows};
+  return {choice.format.inputBits == 16 ? ElemKind::Int16 : ElemKind::Int8,
+          choice.scalesRows,
+          {},
+          ladders_[indexOf(graph, product)].rowOffset};
 }
 
 Result<EncodedWeights> Tuner::encode(const Graph &graph, const Node &product,

@@ -20,7 +20,7 @@ public:
       : IRBuilder(module.getContext()), module_(module), name_(std::move(name)) {}
 
   /// A QcModel.
-  Constant *describeModel(const CompiledSteps &compiled, const Target &target) {
+  Constant *describeModel(CompiledSteps &compiled, const Target &target) {
     std::vector<Constant *> steps;
     steps.reserve(compiled.steps.size());
     for (const Step &step : compiled.steps)
@@ -29,7 +29,7 @@ public:
                   function(step.evaluate), getInt64(step.action), getInt64(step.jumpTarget),
                   text(step.failure.message)}));
     std::string constants(compiled.constants.size(), '\0');
-    compiled.constants.copyTo(constants.data());
+    compiled.constants.moveTo(constants.data());
     llvm::GlobalVariable *weights =
         global(llvm::ConstantDataArray::getString(getContext(), constants, false));
     weights->setAlignment(llvm::Align(ConstantPool::alignment));
@@ -133,7 +133,7 @@ Status linkRuntime(llvm::Module &module) {
 
 } // namespace
 
-Status addInterface(llvm::Module &module, const CompiledSteps &compiled, const Target &target,
+Status addInterface(llvm::Module &module, CompiledSteps &compiled, const Target &target,
                     const std::string &name) {
   QC_TRY(linkRuntime(module));
   InterfaceBuilder builder(module, name);

@@ -6,7 +6,7 @@
 namespace qc::cpu {
 
 /// Afterwards the functions that the header declares are the module's only external symbols.
-Status addInterface(llvm::Module &module, const CompiledSteps &compiled, const Target &target,
+Status addInterface(llvm::Module &module, CompiledSteps &compiled, const Target &target,
                     const std::string &name);
 
 } // namespace qc::cpu
