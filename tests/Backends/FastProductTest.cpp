@@ -130,8 +130,9 @@ TEST(FastProduct, LargeMatricesGetTheFormatThatTheirCodesAllow) {
   Random random(11);
   Quantization offsets = Quantization::perAxis(
       Int8, 0, Floats(300, 1), random.integers(Type(Int32, {300}), -9, 9).toVector<int32_t>());
-  for (const auto &[grid, reach, algorithm] :
-       {std::tuple(unscaled(Int8), 7, "4 bits"), {offsets, 50, "byte pairs"}}) {
+  for (const auto &[grid, reach, algorithm] : {std::tuple(unscaled(Int8), 7, "4 bits"),
+                                               {unscaled(Int8), 127, "widened bytes"},
+                                               {offsets, 50, "byte pairs"}}) {
     Trial t;
     Tensor x = random.integers(Type(unscaled(UInt8, 3), {1, 260}));
     Tensor w = random.integers(Type(grid, {300, 260}), -reach - 1, reach);
@@ -162,6 +163,21 @@ TEST(FastProduct, SixteenBitsRunAsWords) {
                    1, random);
     EXPECT_TRUE(takes(t, "haswell", algorithm));
     t.check({on("x86-64"), on("haswell", 2), on("cascadelake")});
+  }
+}
+
+TEST(FastProduct, SumsStayInInt32WhileTheWeightsOfEachSignAllow) {
+  Random random(12);
+  // 65535 * 32768 is the most that fits.
+  for (double last : {-512, -513}) {
+    Array weights({16, 128, 1, 1}, [&](const Extents &i) {
+      return i[1] == 127 ? last : i[1] % 2 == 0 ? 512 : -512;
+    });
+    Trial t;
+    addConvolution(t, codesOf(weights, unscaled(Int16)), {2, 2}, unscaled(Int16, -32768), 1,
+                   random);
+    EXPECT_TRUE(takes(t, "haswell", last == -512 ? "words," : "words in runs"));
+    t.check({on("haswell")});
   }
 }
 

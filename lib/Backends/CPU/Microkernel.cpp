@@ -260,6 +260,9 @@ private:
     };
     if (storage == WeightStorage::Plain)
       return asLanes(load(position * weightParts(format_.method) + part, stepBytes));
+    if (storage == WeightStorage::Bytes && format_.method == WidenedBytes)
+      return asLanes(step_.CreateAShr(
+          step_.CreateShl(asWords(load(position, stepBytes)), part == 0 ? 8 : 0), 8));
     if (storage == WeightStorage::Bytes)
       return asLanes(step_.CreateSExt(load(position, stepBytes / 2),
                                       step_.typeOf(ElemKind::Int16, 2 * lanes_)));

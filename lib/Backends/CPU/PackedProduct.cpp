@@ -1,5 +1,4 @@
-// A matrix product with constant weights. A step's tile is a few rows by one block of columns, and
-// neighbours share their weights.
+// A matrix product with constant weights. A step's tile is a few rows by one block of columns.
 #include "Microkernel.h"
 #include "PackedWeights.h"
 #include "ProductEpilogue.h"
@@ -32,7 +31,11 @@ public:
     sums_ = step_.scratch(plan_.tileRows * sumsRowStride_);
     inputs_ = step_.onStack(llvm::ArrayType::get(step_.getPtrTy(), plan_.tileRows));
     step_.forEachTile([&](Value *position) {
-      Values at = step_.split(position, {groups_, blocks_, rowTiles_});
+      // Threads that keep their rows from layer to layer read what they wrote themselves.
+      Values at = step_.split(position, plan_.isResident ? Shape{rowTiles_, groups_, blocks_}
+                                                         : Shape{groups_, blocks_, rowTiles_});
+      if (plan_.isResident)
+        std::ranges::rotate(at, at.begin() + 1);
       emitTile(at[0], at[1], at[2]);
     });
     double rows = static_cast<double>(rows_.bounds().highest);
@@ -74,8 +77,8 @@ private:
     });
   }
 
-  /// Each tile of rows fetches its share of the next block, so that weights arrive from memory at
-  /// an even rate and not all during a block's first tile.
+  /// Each tile of rows fetches its share of the weights that come next, so that weights arrive from
+  /// memory at an even rate and not all during a block's first tile.
   void multiply(int height, Value *rowTile, Value *panels, Value *columns) {
     auto share = [&](int64_t bytes) {
       return step_.size(floorDiv(bytes + rowTiles_ - 1, max(rowTiles_, 1)));
@@ -84,7 +87,9 @@ private:
     int64_t panelBytes = plan_.panelColumns * format_.columnBytes();
     Value *vectors =
         step_.CreateUDiv(step_.CreateNSWAdd(columns, step_.index(lanes_ - 1)), step_.index(lanes_));
-    Value *next = step_.advance(panels, step_.times(vectors, lanes_ * format_.columnBytes()));
+    Value *next = plan_.isResident
+                      ? step_.advance(panels, std::ssize(packed_.panels.bytes()))
+                      : step_.advance(panels, step_.times(vectors, lanes_ * format_.columnBytes()));
     Value *whole = step_.CreateUDiv(vectors, step_.index(plan_.panelVectors));
     // A tile of the full height is seldom alone.
     int64_t sharers =

@@ -38,7 +38,7 @@ enum class WeightStorage {
   Plain,
   /// For bytes: each holds the weights of two steps, the first in its low half, each 8 too high.
   Nibbles,
-  /// For words: as bytes, which are widened on their way to a register.
+  /// For words and widened bytes: as bytes, which are widened on their way to a register.
   Bytes,
 };
 
@@ -76,7 +76,7 @@ struct PanelFormat {
   // These count bytes for one column.
   int64_t plainStepBytes() const { return stepBytes * weightParts(method); }
   int64_t bytesPerStep() const {
-    return storage == WeightStorage::Plain ? plainStepBytes() : stepBytes / 2;
+    return storage == WeightStorage::Plain ? plainStepBytes() : plainStepBytes() / 2;
   }
   int64_t headerBytes() const { return !hasHeader ? 0 : stepBytes + (hasBlocks ? 0 : sumBytes()); }
   int64_t segmentBytes() const {

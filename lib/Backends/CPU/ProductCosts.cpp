@@ -57,10 +57,10 @@ public:
   double cyclesPerMultiplyAdd(const Graph &graph, const Node &node,
                               ProductFormat format) const override {
     if (!graph.constant(node.operands[1]) || node.is("Attention"))
-      return unpackedCycles(format, 2);
+      return cyclesAt(computedWeights, format);
     ProductProblem problem = problemOf(graph, node);
     if (problem.columns == 1 && problem.groups > 1)
-      return unpackedCycles(format, 1);
+      return cyclesAt(depthwise, format);
     int bits = std::max(format.inputBits, format.weightBits);
     problem.input = bits == 32 ? ElemKind::Float32 : bits > 8 ? ElemKind::Int16 : ElemKind::UInt8;
     problem.weightBits = format.weightBits;
@@ -74,10 +74,16 @@ public:
   }
 
 private:
-  /// Depthwise and computed weights meet their input in 16 bits, `perLane` at a time.
-  double unpackedCycles(ProductFormat format, int perLane) const {
+  /// Kernels that this model does not plan take about this long for each register of lanes.
+  struct Rates {
+    double bytes, words, floats;
+  };
+  static constexpr Rates depthwise = {0.72, 1, 1.1};
+  static constexpr Rates computedWeights = {0.45, 1.8, 0.65};
+
+  double cyclesAt(const Rates &rates, ProductFormat format) const {
     int bits = std::max(format.inputBits, format.weightBits);
-    return (bits == 32 ? 0.8 : (bits == 16 ? 1.3 : 0.9) / perLane) / target_.lanes();
+    return (bits == 32 ? rates.floats : bits > 8 ? rates.words : rates.bytes) / target_.lanes();
   }
 
   double directCycles(const ProductProblem &problem, ProductFormat format) const {

@@ -45,7 +45,7 @@ StepCosts costsOf(const PanelFormat &format) {
   if (format.method == WidenedBytes)
     costs.perInput += 0.55;
   if (format.storage != WeightStorage::Plain)
-    costs.perWeight += format.storage == WeightStorage::Nibbles ? 0.7 : 0.1;
+    costs.perWeight += format.method == Words ? 0.1 : 0.7;
   return costs;
 }
 
@@ -165,6 +165,9 @@ std::vector<PanelFormat> formatsFor(const Target &target, const ProductProblem &
   if (problem.weightBits <= 8 && hasInstruction(target, Primitive::MultiplyBytePairs))
     formats = bytePairFormats(target, problem);
   formats.insert(formats.begin(), whole(WidenedBytes));
+  // Half the size for a little more work, which pays where few rows wait for memory.
+  if (problem.weightBits <= 8)
+    formats.insert(formats.begin(), whole(WidenedBytes))->storage = WeightStorage::Bytes;
   return formats;
 }
 
@@ -192,6 +195,7 @@ ProductPlan planProduct(const Target &target, const ProductProblem &problem,
     }
   best.spansGroups = problem.hasAdjacentGroups && best.panelColumns == problem.columns;
   best.blockColumns = chooseBlockColumns(problem, best, target.lanes());
+  best.isResident = problem.groups * problem.columns * format.columnBytes() <= blockBytes;
   best.fetchCycles = static_cast<double>(problem.groups * allVectors * target.lanes()) *
                      format.columnBytes() / fetchedBytesPerCycle;
   return best;

@@ -45,6 +45,8 @@ struct ProductPlan {
 
   /// Each group is one panel, and blocks count the columns of all groups.
   bool spansGroups = false;
+  /// All weights together stay in the cache.
+  bool isResident = false;
   double correctionsPerStep = 0;
 
   double cycles() const;

@@ -159,8 +159,7 @@ void ProductLowering::prepareIntegers() {
     prepareBlocks();
     return;
   }
-  double bound = largestDistance(inputGrid.storage, inputGrid.offsets[0]) *
-                 largestWeightSum(contraction_.weights.offset);
+  double bound = largestSum();
   sumRange_ = {-bound, bound};
   contraction_.sumKind = sumRange_.fits(Int32) ? Int32 : Int64;
   if (!sumRange_.fits(Int64))
@@ -186,25 +185,44 @@ void ProductLowering::prepareBlocks() {
   sumRange_ = Range::full(Float32);
 }
 
-/// A bound on the sum of |weight - offset| over the products of one output.
-double ProductLowering::largestWeightSum(int64_t offset) const {
+/// No output's sum is further from zero, whatever the input.
+double ProductLowering::largestSum() const {
   const Buffer &weights = node_.program().buffer(contraction_.weights.buffer);
+  int32_t offset = contraction_.weights.offset;
+  ElemKind input = input_.type.quantization().storage;
+  double reach = largestDistance(input, contraction_.input.offset);
   if (!weights.contents) {
     Dim count = node_.node().op->productsPerOutput(input_.type, weights_.type);
-    return largestDistance(weights.kind, offset) * static_cast<double>(count.bounds().highest);
+    return reach * largestDistance(weights.kind, offset) *
+           static_cast<double>(count.bounds().highest);
   }
-  std::vector<int64_t> sums(channelAxis_ ? weights.shape[*channelAxis_].value() : 1);
+  struct Sums {
+    int64_t signs = 0, magnitudes = 0;
+  };
+  std::vector<Sums> channels(channelAxis_ ? weights.shape[*channelAxis_].value() : 1);
   int64_t size = weights.contents->size();
   int64_t run = channelAxis_ ? weights.layout.strides[*channelAxis_].value() : size;
   visitKind(weights.kind, [&](auto zero) {
     auto codes = weights.contents->values<decltype(zero)>();
-    for (int64_t first = 0, position = 0; first < size; first += run, ++position) {
-      int64_t &sum = sums[position % sums.size()];
-      for (auto code : codes.subspan(first, run))
-        sum += std::abs(static_cast<int32_t>(code) - static_cast<int32_t>(offset));
+    for (int64_t first = 0, channel = 0; first < size; first += run) {
+      Sums sums = channels[channel];
+      for (auto code : codes.subspan(first, run)) {
+        sums.signs += static_cast<int32_t>(code) - offset;
+        sums.magnitudes += std::abs(static_cast<int32_t>(code) - offset);
+      }
+      channels[channel] = sums;
+      channel = channel + 1 == std::ssize(channels) ? 0 : channel + 1;
     }
   });
-  return sums.empty() ? 0 : static_cast<double>(std::ranges::max(sums));
+  // The weights of one sign meet the inputs at one end, and the rest those at the other.
+  double otherReach = static_cast<double>(highestOf(input) - lowestOf(input)) - reach;
+  double largest = 0;
+  for (auto [signs, magnitudes] : channels) {
+    int64_t heavier = (magnitudes + std::abs(signs)) / 2;
+    largest =
+        std::max(largest, reach * heavier + std::max(otherReach, 0.) * (magnitudes - heavier));
+  }
+  return largest;
 }
 
 bool ProductLowering::biasJoinsSum() const {

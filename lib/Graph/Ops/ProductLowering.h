@@ -32,7 +32,7 @@ private:
   void prepareIntegers();
   void prepareBlocks();
   BufferId realBuffer(size_t position);
-  double largestWeightSum(int64_t offset) const;
+  double largestSum() const;
   bool biasJoinsSum() const;
   Store integerEpilogue(const ProductIndexing &indexing, Expr sum);
   Store realEpilogue(const ProductIndexing &indexing, const Expr &real, bool addsBias);
