@@ -125,6 +125,22 @@ private:
   bool &changed_;
 };
 
+/// Every MatMul's weights come this way as a model is loaded, so the interpreter is too slow.
+Tensor transposeMatrix(const Tensor &matrix) {
+  constexpr int64_t band = 16;
+  int64_t rows = matrix.extents()[0], columns = matrix.extents()[1];
+  Tensor moved(Type(matrix.kind(), {columns, rows}));
+  visitKind(matrix.kind(), [&]<typename T>(T) {
+    const T *from = matrix.values<T>().data();
+    T *to = moved.mutableValues<T>().data();
+    for (int64_t first = 0; first < rows; first += band)
+      for (int64_t column = 0; column < columns; ++column)
+        for (int64_t row = first; row < std::min(first + band, rows); ++row)
+          to[column * rows + row] = from[row * columns + column];
+  });
+  return moved;
+}
+
 } // namespace
 
 Result<std::vector<Tensor>> evaluateNode(const Graph &graph, const NodeSpec &spec) {
@@ -139,7 +155,10 @@ Result<std::vector<Tensor>> evaluateNode(const Graph &graph, const NodeSpec &spe
 
 Result<Tensor> transposeConstant(const Tensor &tensor, const Ints &permutation) {
   Tensor plain = tensor.withType(Type(tensor.kind(), tensor.type().shape()));
-  Tensor moved = QC_TRY(evaluate({"Transpose", {}, {{"perm", permutation}}}, {plain})).front();
+  Tensor moved =
+      permutation == Ints{1, 0}
+          ? transposeMatrix(plain)
+          : QC_TRY(evaluate({"Transpose", {}, {{"perm", permutation}}}, {plain})).front();
   if (!tensor.type().isQuantized())
     return moved;
   Quantization quantization = tensor.type().quantization();
