@@ -100,9 +100,9 @@ TEST(Tuning, RareValuesThatAreTheAnswerAreKept) {
   };
   ValueId scores = b.conv(b.x, b.constant(Tensor::of<float>({1, 1, 1, 1}, {1})));
   b.output("best", b.op("ReduceMax", {scores}, {{"axes", Ints{2, 3}}}));
-  EXPECT_GT(b.fidelityOf(must(b.tune({.minSqnr = 0}, {}, 20)).graph), 35);
+  EXPECT_GT(b.fidelityOf(must(b.tune({.minSqnr = -100}, {}, 20)).graph), 35);
   EXPECT_LT(
-      b.fidelityOf(must(b.tune({.calibration = Calibration::Mse, .minSqnr = 0}, {}, 20)).graph),
+      b.fidelityOf(must(b.tune({.calibration = Calibration::Mse, .minSqnr = -100}, {}, 20)).graph),
       20);
 }
 

@@ -50,7 +50,7 @@ TEST(Weights, ServeEachWidthGranularityAndSchema) {
     // Each output channel is about twice the one before it, so no two get one scale by chance.
     Network b(1, {2, 4, 6, 6});
     Tensor weights =
-        b.random.floats(isConvolution ? Extents{4, 2, 3, 3} : Extents{4, 6}, -0.2F, 0.2F);
+        b.random.floats(isConvolution ? Extents{4, 2, 3, 3} : Extents{4, 6}, -0.09F, 0.09F);
     for (int64_t i = 0, length = weights.size() / 4; i < weights.size(); ++i)
       weights.mutableValues<float>()[i] = std::ldexp(
           i % length == 0 ? 0.4F : weights.values<float>()[i], static_cast<int>(i / length) - 3);
