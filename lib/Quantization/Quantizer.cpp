@@ -17,6 +17,8 @@ namespace qc {
 namespace {
 
 constexpr double defaultFloor = 20;
+/// Where nothing checks the result, speed gets little of its fidelity.
+constexpr double uncheckedYield = 0.7;
 
 Status checkOptions(const QuantizeOptions &options) {
   if (options.activationBits != 8 && options.activationBits != 16)
@@ -72,7 +74,8 @@ public:
     Ranges ranges(profile, equalized_, none, options_);
     Tuner tuner(equalized_, sites_, inputs_, ranges, options_);
     QC_TRY(tuner.estimate(none, false, {}));
-    QuantizedModel model = QC_TRY(tuner.write(tuner.choose({HUGE_VAL, HUGE_VAL}), options_, {}));
+    QuantizedModel model =
+        QC_TRY(tuner.write(tuner.choose({.leastYield = uncheckedYield}), options_, {}));
     model.graph = QC_TRY(applyIoTypes(std::move(model.graph), profile, options_));
     return model;
   }
@@ -99,7 +102,7 @@ public:
     FidelityMeter meter = QC_TRY(FidelityMeter::create(graph_, run));
     QuantizedModel model =
         QC_TRY(floor ? searchForFloor(tuner, meter, checked, *floor, options_, use.progress)
-                     : tuner.write(tuner.choose({HUGE_VAL, HUGE_VAL}), options_, use.progress));
+                     : tuner.write(tuner.choose({}), options_, use.progress));
     model.graph = QC_TRY(applyIoTypes(std::move(model.graph), profile, options_));
     if (!floor || !options_.ioTypes.empty())
       model.summary.fidelity = QC_TRY(meter.measure(model.graph, checked, use.progress));

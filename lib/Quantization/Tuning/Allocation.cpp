@@ -8,10 +8,8 @@
 namespace qc {
 namespace {
 
-/// By how many percent the squared error must fall for each percent of time. At 2, half the error
-/// is worth half the speed.
-constexpr double leastYield = 2;
-constexpr double leastYieldOfPromotion = 8;
+/// See ErrorGoals::leastYield.
+constexpr double leastYieldOfPromotion = 10;
 /// Of the multiply-adds, unless the limit calls for more.
 constexpr double mostPromoted = 0.1;
 
@@ -82,7 +80,7 @@ private:
   bool pays(const Upgrade &upgrade) const {
     double yield = upgrade.rate * cycles_ / error_;
     if (!upgrade.choice->isPromoted)
-      return yield >= leastYield;
+      return yield >= goals_.leastYield;
     bool fits =
         chosen_[upgrade.ladder]->isPromoted || ladders_[upgrade.ladder].multiplyAdds <= spare_;
     return error_ > goals_.wish && yield >= leastYieldOfPromotion && fits &&

@@ -3,6 +3,7 @@
 
 #include "qc/Backends/ProductCosts.h"
 
+#include <cmath>
 #include <span>
 
 namespace qc {
@@ -29,9 +30,12 @@ struct Ladder {
 
 struct ErrorGoals {
   /// Any cost is paid to get under this.
-  double limit;
+  double limit = HUGE_VAL;
   /// Above this, products are promoted where that is a bargain.
-  double wish;
+  double wish = HUGE_VAL;
+  /// By how many percent the squared error must fall for each percent of time. At 4, half the error
+  /// is worth 40% more time.
+  double leastYield = 4;
 };
 
 /// One for each ladder. Unless the limit calls for more, time is spent where each percent of it

@@ -10,7 +10,7 @@ namespace {
 
 /// All in dB.
 /// Below the floor plus this, products are promoted where that is a bargain.
-constexpr double wishedMargin = 10;
+constexpr double wishedMargin = 8;
 /// Other samples will give another figure, so a model should pass by this much.
 constexpr double safetyMargin = 1;
 /// Each try aims this much further past the floor than the one before.

@@ -19,6 +19,13 @@ constexpr double rowScalingCyclesPerElement = 0.8;
 /// More bits always take more room, and more time on some processor.
 constexpr double leastCostOfPromotion = 1.2;
 
+/// A row's own largest value is well below the tensor's, so this leaves room below zero.
+int32_t likelyRowOffset(RealRange range) {
+  if (range.min >= 0)
+    return -127;
+  return -range.min < range.max / 8 ? -80 : 0;
+}
+
 class LadderBuilder {
 public:
   LadderBuilder(const Site &site, const ProductWeights *weights, const Sensitivity &sensitivity,
@@ -84,6 +91,8 @@ private:
         return false;
       if (position == 0)
         spread_ = spread;
+      if (position == 0 && !sensitivity_.factorGains.contains(0))
+        ladder_.rowOffset = likelyRowOffset(*facts_.ranges.rangeOf(name, ElemKind::Int8));
     }
     if (!weights_)
       return true;
@@ -126,7 +135,7 @@ private:
       return {};
     if (sensitivity_.factorGains.contains(0))
       return sensitivity_.rowScaledError;
-    double step = rowCrest * spread_->meanMagnitude / 127;
+    double step = rowCrest * spread_->meanMagnitude / (127 - ladder_.rowOffset);
     return factorGains_.at(0) * step * step / 12;
   }
 

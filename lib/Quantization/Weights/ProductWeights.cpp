@@ -17,6 +17,16 @@ constexpr int64_t leastSharedSize = 1 << 16;
 /// In units of the sums.
 constexpr double largestCorrection = 0x1p28;
 
+/// The scale at which a row's products with any 16-bit input sum within int32. That is a quarter
+/// faster, which is worth two of the weights' bits.
+double scaleForNarrowSums(std::span<const float> row, double bias) {
+  constexpr double room = 0x1.fp30;
+  double positive = 0, negative = 0;
+  for (float weight : row)
+    (weight > 0 ? positive : negative) += std::abs(weight);
+  return (bias + UINT16_MAX * std::max(positive, negative)) / room;
+}
+
 ElemKind storageOf(ProductFormat format) {
   return format.weightBits > 8 ? ElemKind::Int16 : ElemKind::Int8;
 }
@@ -111,6 +121,11 @@ float ProductWeights::scaleOf(std::span<const int64_t> rows, ProductFormat forma
         scale, leastScaleFor(row, std::span(values).last(depth()), format, inputScale.value_or(0)));
   }
   scale = std::max(scale, bestScale(values, importanceOf(groupOf(rows[0])), gridOf(format)));
+  if (format.weightBits == wideWeightBits && rows.size() == 1) {
+    double bias = bias_ && inputScale ? std::abs(bias_->values<float>()[rows[0]]) / *inputScale : 0;
+    double fitting = scaleForNarrowSums(values, bias);
+    scale = fitting < 4 * scale ? std::max(scale, fitting) : scale;
+  }
   // Any scale serves a dead channel. The scale of the sums must be a normal number too.
   return legalScale(std::max(scale > 0 ? scale : 1, double{smallestScale} / inputScale.value_or(1)),
                     options_.schema);
@@ -294,10 +309,10 @@ Result<EncodedWeights> ProductWeights::encode(ProductFormat format,
                                  format, encoded.weights, shifts);
                     });
 
-  // Without samples the correction is large, and it would swamp the quiet rows that run-time scales
-  // are for. Nor is it worth a bias where there was none.
+  // Without samples the correction is large, and it would swamp a stream's quiet steps, which
+  // run-time scales are for. Nor is it worth a bias where there was none.
   bool isComputed = !bias_ && product_.operands.size() > 2;
-  if (isComputed || (input_.blocks.empty() && (!bias_ || !input)))
+  if (isComputed || (input_.blocks.empty() && (!bias_ || (!input && !options_.states.empty()))))
     return encoded;
   Tensor bias = bias_ ? *bias_ : Tensor(Type(ElemKind::Float32, {rowCount()}));
   std::span<float> values = bias.mutableValues<float>();
