@@ -50,19 +50,13 @@ Demand inputDemand(const Kernel &kernel) {
   return demand;
 }
 
-/// Many rows pay for turning the weights over as they are read, which is cheaper than storing them
-/// that way. A cache is written once and read again and again.
+/// Turning the weights over as they are read is cheaper than storing them that way, but for a
+/// cache, which is written once and read again and again.
 Demand weightsDemand(const Program &program, const Kernel &kernel) {
-  constexpr int64_t manyRows = 8;
   const Contraction::Operand &weights = std::get<Contraction>(kernel.form).weights;
-  ContractionAxes axes(kernel);
-  int64_t rows = 1;
-  for (int axis : axes.rows)
-    rows = saturatingMul(rows, kernel.extents[axis].bounds().highest);
-  std::optional<int> column = dimAlong(weights.index, axes.column);
+  std::optional<int> column = dimAlong(weights.index, ContractionAxes(kernel).column);
   std::optional<int> depth = dimAlong(weights.index, kernel.rank());
-  bool keepsDepthLast =
-      depth > column && rows >= manyRows && !program.buffer(weights.buffer).outlivesRun();
+  bool keepsDepthLast = depth > column && !program.buffer(weights.buffer).outlivesRun();
   return {keepsDepthLast ? depth : column,
           {Extents(weights.index.size()), Extents(weights.index.size())}};
 }
@@ -101,11 +95,17 @@ double accessCost(const Buffer &buffer, const Exprs &index, int axis, double lan
   return *stride == 0 || *stride == 1 ? 1 : lanes;
 }
 
+/// Every other element takes two loads and a shuffle.
+double loadCost(const Buffer &buffer, const Exprs &index, int axis, double lanes) {
+  double cost = accessCost(buffer, index, axis, lanes);
+  return buffer.layout.offsetOf(index).strideAlong(axis) == 2 ? std::min(cost, 3.0) : cost;
+}
+
 double expressionCost(const Program &program, const Exprs &roots, int axis, double lanes) {
   double cost = 0;
   forEachNode(roots, [&](const Expr &node) {
     if (node.op() == ExprOp::Load)
-      cost += accessCost(program.buffer(node.buffer()), node.operands(), axis, lanes);
+      cost += loadCost(program.buffer(node.buffer()), node.operands(), axis, lanes);
     else if (!node.operands().empty() && (node.kind() != ElemKind::Int64 || node.usesAxis(axis)))
       cost += 0.5;
   });
@@ -158,18 +158,21 @@ void assignLayouts(Program &program) {
     buffer.layout = Layout::fixed(buffer.shape, demand.innermost, demand.border);
     isAssigned[indexOf(id)] = true;
   }
-  // Any other temporary follows the kernel that writes it, which follows what it reads.
-  for (const Kernel &kernel : program.kernels) {
-    std::optional<int> axis = std::holds_alternative<Contraction>(kernel.form)
-                                  ? ContractionAxes(kernel).channel()
-                                  : cheapestVectorAxis(program, kernel, false);
-    for (const Store &store : kernel.stores) {
-      Buffer &buffer = program.buffer(store.buffer);
-      if (!isAssigned[indexOf(store.buffer)])
-        buffer.layout = Layout::fixed(buffer.shape, dimAlong(store.index, axis));
-      isAssigned[indexOf(store.buffer)] = true;
+  // Any other temporary follows a contraction that writes it, or else its first writer, which
+  // follows what it reads.
+  for (bool isContractionsTurn : {true, false})
+    for (const Kernel &kernel : program.kernels) {
+      if (std::holds_alternative<Contraction>(kernel.form) != isContractionsTurn)
+        continue;
+      std::optional<int> axis = isContractionsTurn ? ContractionAxes(kernel).channel()
+                                                   : cheapestVectorAxis(program, kernel, false);
+      for (const Store &store : kernel.stores) {
+        Buffer &buffer = program.buffer(store.buffer);
+        if (!isAssigned[indexOf(store.buffer)])
+          buffer.layout = Layout::fixed(buffer.shape, dimAlong(store.index, axis));
+        isAssigned[indexOf(store.buffer)] = true;
+      }
     }
-  }
 }
 
 } // namespace qc

@@ -80,6 +80,23 @@ std::optional<Exprs> invertStore(const Kernel &map, const Exprs &index, bool may
   return axes;
 }
 
+/// invertStore() for a map that keeps the row-major order of its points, as a reshape does.
+std::optional<Exprs> invertReshape(const Kernel &map, const Shape &stored, const Exprs &index) {
+  LinearIndex moved(flattenIndex(map.stores[0].index, stored));
+  moved.add(flattenIndex(axesOver(map.extents), map.extents), -1);
+  if (!isStatic(stored) || !moved.terms.empty() || moved.constant != 0)
+    return std::nullopt;
+  return unflattenIndex(flattenIndex(index, stored), map.extents);
+}
+
+bool divides(const Exprs &index) {
+  bool found = false;
+  forEachNode(index, [&](const Expr &node) {
+    found |= node.op() == ExprOp::Div || node.op() == ExprOp::Rem;
+  });
+  return found;
+}
+
 bool isStreamedProduct(const Program &program, const Kernel &kernel) {
   const auto *contraction = std::get_if<Contraction>(&kernel.form);
   return contraction && !program.buffer(contraction->weights.buffer).contents &&
@@ -99,7 +116,7 @@ class Fusion {
 public:
   explicit Fusion(Program &program)
       : program_(program), kernels_(program.kernels), writers_(program.buffers.size()),
-        readers_(program.buffers.size()) {
+        readers_(program.buffers.size()), isReducedLater_(program.buffers.size()) {
     size_t block = 0;
     for (size_t position = 0; position < kernels_.size(); ++position) {
       track(position, true);
@@ -117,15 +134,20 @@ public:
       if (isStreamedProduct(program_, kernels_[position]))
         for (auto operand : {&Contraction::input, &Contraction::weights})
           readInPlace(position, operand);
+    for (size_t position = 0; position < kernels_.size(); ++position)
+      if (isMap(kernels_[position]))
+        readJoinedInPlace(position);
     dropUnreadStores();
     for (size_t position = 0; position < kernels_.size(); ++position)
-      if (isMap(kernels_[position]) && !belongsInReduction(position))
+      if (belongsInReduction(position, {}))
+        isReducedLater_[indexOf(kernels_[position].stores[0].buffer)] = true;
+      else if (isMap(kernels_[position]) && !isRemoved(kernels_[position]))
         mergeIntoProducer(position);
     for (size_t position = 0; position < kernels_.size(); ++position)
       if (canInline(position))
         inlineIntoReader(position);
     dropUnreadStores();
-    std::erase_if(kernels_, isRemoved);
+    reorder();
   }
 
 private:
@@ -199,16 +221,20 @@ private:
     return shared;
   }
 
-  /// A square that is only summed, of values that are stored anyway, would be one more tensor to
-  /// write.
-  bool belongsInReduction(size_t position) const {
+  /// A square or a magnitude that is only reduced, of values that are stored anyway, would be one
+  /// more tensor to write. It may take a few maps, whose results so far are `own`.
+  bool belongsInReduction(size_t position, std::set<BufferId> own) const {
+    constexpr size_t mostMaps = 3;
     const Kernel &map = kernels_[position];
-    const std::set<size_t> &readers = readers_[indexOf(map.stores[0].buffer)];
-    return readers.size() == 1 && *readers.begin() < kernels_.size() &&
-           std::holds_alternative<Reduction>(kernels_[*readers.begin()].form) &&
-           canInline(position) &&
-           std::ranges::all_of(
-               map.reads(), [&](BufferId buffer) { return readers_[indexOf(buffer)].size() > 1; });
+    if (!canInline(position) || !std::ranges::all_of(map.reads(), [&](BufferId id) {
+          return own.contains(id) || isReducedLater_[indexOf(id)] ||
+                 readers_[indexOf(id)].size() > 1;
+        }))
+      return false;
+    own.insert(map.stores[0].buffer);
+    size_t reader = *readers_[indexOf(map.stores[0].buffer)].begin();
+    return std::holds_alternative<Reduction>(kernels_[reader].form) ||
+           (own.size() < mostMaps && belongsInReduction(reader, own));
   }
 
   /// Only the latest producer will do, since the map's other operands must be ready by then.
@@ -284,6 +310,8 @@ private:
       return std::nullopt;
     const Expr &load = map.stores[0].value;
     std::optional<Exprs> axes = invertStore(map, operand.index, true);
+    if (!axes)
+      axes = invertReshape(map, program_.buffer(operand.buffer).shape, operand.index);
     if (!axes || load.op() != ExprOp::Load || Kernel{.stores = map.stores}.reads().size() != 1)
       return std::nullopt;
     const Buffer &source = program_.buffer(load.buffer());
@@ -310,11 +338,59 @@ private:
     }
   }
 
+  /// Moves that follow a Concat have no one producer to join. Where they add up to a plain index,
+  /// as when channels are shuffled and split, the last reads the joined buffer itself.
+  void readJoinedInPlace(size_t position) {
+    constexpr int mostMoves = 4;
+    Expr value = rebuild(kernels_[position].stores[0].value, [&](const Expr &load) {
+      if (load.op() != ExprOp::Load)
+        return load;
+      std::optional<Contraction::Operand> source =
+          sourceOf({load.buffer(), load.operands()}, position);
+      for (int moves = 1; source && moves < mostMoves && hasOneWriter(source->buffer); ++moves)
+        source = sourceOf(*source, position);
+      bool isJoined =
+          source && writers_[indexOf(source->buffer)].size() > 1 && !divides(source->index);
+      return isJoined ? program_.load(source->buffer, source->index) : load;
+    });
+    if (value != kernels_[position].stores[0].value)
+      edit(position, [&](Kernel &kernel) { kernel.stores[0].value = value; });
+  }
+
+  /// A large input is converted just before it is first needed, so that it is still in the cache.
+  size_t placeOf(size_t position) const {
+    constexpr int64_t manyPoints = 1 << 16;
+    const Kernel &map = kernels_[position];
+    if (!isMap(map) || largestPointCount(map.extents) < manyPoints ||
+        std::ranges::any_of(map.reads(),
+                            [&](BufferId id) { return program_.buffer(id).isInArena(); }))
+      return position;
+    size_t first = kernels_.size();
+    for (const Store &store : map.stores)
+      if (const std::set<size_t> &readers = readers_[indexOf(store.buffer)]; !readers.empty())
+        first = std::min(first, *readers.begin());
+    return first < kernels_.size() && first > position && blocks_[first] == blocks_[position]
+               ? first
+               : position;
+  }
+
+  void reorder() {
+    std::vector<std::pair<size_t, size_t>> places;
+    for (size_t position = 0; position < kernels_.size(); ++position)
+      if (!isRemoved(kernels_[position]))
+        places.emplace_back(placeOf(position), position);
+    std::ranges::sort(places);
+    std::vector<Kernel> kernels = std::exchange(kernels_, {});
+    for (auto [place, position] : places)
+      kernels_.push_back(std::move(kernels[position]));
+  }
+
   Program &program_;
   std::vector<Kernel> &kernels_;
   std::vector<std::set<size_t>> writers_;
   std::vector<std::set<size_t>> readers_;
-  std::vector<size_t> blocks_; // Kernels between the same barriers have the same number.
+  std::vector<bool> isReducedLater_; // By buffer.
+  std::vector<size_t> blocks_;       // Kernels between the same barriers have the same number.
 };
 
 } // namespace

@@ -38,7 +38,7 @@ Simpler simplifyIndexDivision(ExprOp op, const Expr &x, int64_t divisor) {
   }
   whole.constant = sum.constant / divisor;
   rest.constant = sum.constant % divisor;
-  if (whole.terms.empty() || rest.toExpr().range().lowest < 0)
+  if ((whole.terms.empty() && whole.constant == 0) || rest.toExpr().range().lowest < 0)
     return std::nullopt;
   return op == ExprOp::Div ? whole.toExpr() + rest.toExpr() / divisor : rest.toExpr() % divisor;
 }
@@ -83,6 +83,16 @@ Simpler simplifyExtreme(const Expr &a, const Expr &b, const Expr &first, const E
   return std::nullopt;
 }
 
+/// Whether select(condition, chosen, x) only lets a NaN of x through, as `chosen` does anyway: it
+/// is the larger or smaller of a multiple of x, and x.
+bool passesNaN(const Expr &condition, const Expr &chosen, const Expr &x) {
+  return condition.op() == ExprOp::Equal && condition.operands() == Exprs{x, x} &&
+         (chosen.op() == ExprOp::Max || chosen.op() == ExprOp::Min) &&
+         chosen.operand(0).op() == ExprOp::Mul && chosen.operand(0).operand(0) == x &&
+         chosen.operand(0).operand(1).isConstant() &&
+         !chosen.operand(0).operand(1).range().mayBeNaN;
+}
+
 Simpler simplifyCast(ElemKind kind, const Expr &x) {
   if (x.kind() == kind)
     return x;
@@ -108,7 +118,7 @@ std::optional<Expr> simplify(ExprOp op, ElemKind kind, const Exprs &operands) {
   case ExprOp::Select:
     if (a.isConstant())
       return operands[a.value().integer != 0 ? 1 : 2];
-    return operands[1] == b ? b : Simpler();
+    return operands[1] == b || passesNaN(a, operands[1], b) ? operands[1] : Simpler();
   case ExprOp::Cast:
     return simplifyCast(kind, a);
   default:

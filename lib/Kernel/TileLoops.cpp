@@ -169,13 +169,22 @@ private:
     return least;
   }
 
+  /// Of the buffers that more than one of its kernels use.
+  int64_t sharedBytes(const Chain &chain) const {
+    std::map<BufferId, int> users;
+    for (BufferId id : chain.written)
+      ++users[id];
+    int64_t bytes = 0;
+    for (size_t position = chain.first; position < chain.end(); ++position)
+      for (BufferId id : program_.kernels[position].reads())
+        if (const Buffer &buffer = program_.buffer(id); ++users[id] == 2 && !buffer.contents)
+          bytes = saturatingAdd(bytes, saturatingMul(buffer.layout.size, sizeOf(buffer.kind)));
+    return bytes;
+  }
+
   /// The longest part of each axis that is cut, from the outermost. None if no loop would gain.
   Extents tileLengths(const Chain &chain) const {
-    int64_t bytes = 0;
-    for (BufferId id : chain.written)
-      if (staysInside(chain, id))
-        bytes = saturatingAdd(bytes, saturatingMul(program_.buffer(id).layout.size,
-                                                   sizeOf(program_.buffer(id).kind)));
+    int64_t bytes = sharedBytes(chain);
     if (bytes < leastBytes)
       return {};
     int64_t room = std::ranges::max(chain.limits, {}, &TilingLimits::cacheBytes).cacheBytes;

@@ -254,5 +254,29 @@ TEST(TileLoop, TakesADepthwiseBlockAFewRowsAtATime) {
   }
 }
 
+TEST(Fusion, FindsTheReachOfARowWithoutStoringIt) {
+  Builder b;
+  ValueId x = b.matMul(b.input("x", {3, 4}), b.constant(Random(7).floats({4, 40})));
+  ValueId mirrored = b.mul(x, b.scalar(-2));
+  ValueId reaches = b.named("reaches").op("Max", {mirrored, x});
+  b.output("y", b.quantize(b.div(x, b.op("ReduceMax", {reaches}, {{"axes", Ints{1}}})), bytes));
+  Graph graph = must(b.finish());
+  expectInterpretersBytes(graph, {0});
+  for (const KernelTime &kernel :
+       must(must(Runner::create(graph)).runTimed(std::vector{Random(8).floats({3, 4})})))
+    EXPECT_EQ(std::ranges::count(kernel.results, "reaches") != 0,
+              kernel.algorithm.starts_with("reduction"));
+}
+
+TEST(Fusion, ReadsShuffledChannelsFromWhereTheyWereJoined) {
+  Builder b;
+  ValueId x = b.concat({b.input("a", {1, 12, 5, 7}), b.input("b", {1, 12, 5, 7})}, 1);
+  x = b.reshape(b.transpose(b.reshape(x, {12, 2, 35}), {1, 0, 2}), {2, 1, 12, 5, 7});
+  ValueId odd = b.op("Gather", {x, b.constant(Tensor::of<int64_t>({}, {1}))}, {{"axis", 0}});
+  b.output("y", b.quantize(odd, bytes));
+  std::string algorithms = expectInterpretersBytes(must(b.finish()), {0});
+  EXPECT_EQ(std::ranges::count(algorithms, '\n'), 3) << algorithms;
+}
+
 } // namespace
 } // namespace qc::test

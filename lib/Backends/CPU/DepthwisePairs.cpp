@@ -18,6 +18,9 @@ using enum ElemKind;
 constexpr int64_t maxTaps = 128;
 /// The input and the planes of a strip this long stay in the first-level cache.
 constexpr int64_t longestStrip = 32;
+/// Up to this height, the weights of a few blocks serve all rows before the next are fetched.
+constexpr int64_t smallHeight = 8;
+constexpr int64_t blocksPerPart = 8;
 /// Outputs in a tile, each with two registers of sums.
 constexpr int64_t tilePoints = 4;
 /// Instructions interleave within each 128 bits, which hold this many sums.
@@ -43,18 +46,24 @@ public:
   StepShape emit() {
     Value *packed = step_.addConstant(pack());
     planes_ = step_.scratch((stripLength_ + pairs_.reach()) * columnBytes());
-    Shape tiles = {layer_.batches, ceilDiv(layer_.height, pairs_.rows),
-                   ceilDiv(layer_.width, stripLength_)};
     int64_t blocks = ceilDiv(layer_.channels, blockChannels());
+    // Threads share a small image by channels, as they do in the product that makes it.
+    int64_t parts =
+        layer_.height.bounds().highest <= smallHeight ? ceilDiv(blocks, blocksPerPart) : 1;
+    int64_t partBlocks = ceilDiv(blocks, parts);
+    Shape tiles = {layer_.batches, parts, ceilDiv(layer_.height, pairs_.rows),
+                   ceilDiv(layer_.width, stripLength_)};
     step_.forEachTile([&](Value *tile) {
       Values at = step_.split(tile, tiles);
-      step_.loop(blocks, [&](Value *block) {
-        Value *blockBytes = step_.index((1 + pairs_.termCount()) * pairBytes());
-        emitStrip({at[0], step_.blockStart(at[1], pairs_.rows, layer_.height),
-                   step_.blockStart(at[2], stripLength_, layer_.width),
-                   step_.blockStart(block, blockChannels(), layer_.channels)},
-                  step_.advance(packed, step_.CreateNSWMul(block, blockBytes)));
-      });
+      Value *first = step_.CreateNSWMul(at[1], step_.index(partBlocks));
+      step_.loop(first, step_.CreateNSWAdd(first, step_.partOf(blocks, first, partBlocks)),
+                 [&](Value *block) {
+                   Value *blockBytes = step_.index((1 + pairs_.termCount()) * pairBytes());
+                   emitStrip({at[0], step_.blockStart(at[2], pairs_.rows, layer_.height),
+                              step_.blockStart(at[3], stripLength_, layer_.width),
+                              step_.blockStart(block, blockChannels(), layer_.channels)},
+                             step_.advance(packed, step_.CreateNSWMul(block, blockBytes)));
+                 });
     });
     constexpr double instructionsPerCycle = 3;
     return {elementCount(tiles),
@@ -81,15 +90,21 @@ private:
   /// Of a pair of words, or a sum, for each channel in a block.
   int64_t pairBytes() const { return blockChannels() * sizeOf(Int32); }
 
-  /// For one block of channels in one image.
+  /// In a short row, a last tile that overlaps would repeat too much. It gets code of its own.
+  bool hasExactRest() const {
+    return layer_.width.isConstant() && layer_.width.value() < 3 * tilePoints;
+  }
+
+  /// For one block of channels in one image. A tile also waits for its epilogue to drain.
   double instructions(const TapPairs &pairs, int64_t tileWidth) const {
     constexpr double perPlane = 4, perTerm = 4, perTile = 16;
+    double epilogue = 2 * instructionCount(Kernel{.stores = stores_}.expressions());
+    double column =
+        perPlane * pairs.planes.size() + perTerm * pairs.termCount() + pairs.rows * epilogue;
     int64_t width = layer_.width.bounds().highest;
-    double column = perTerm * pairs.termCount() +
-                    2 * pairs.rows * instructionCount(Kernel{.stores = stores_}.expressions());
     return ceilDiv(layer_.height.bounds().highest, pairs.rows) *
-           (perPlane * pairs.planes.size() * width +
-            ceilDiv(width, tileWidth) * (column * tileWidth + perTile));
+           (column * (hasExactRest() ? width : roundUp(width, tileWidth)) +
+            ceilDiv(width, tileWidth) * (perTile + epilogue));
   }
 
   void chooseTile() {
@@ -144,22 +159,26 @@ private:
     Value *start = step_.load(step_.typeOf(Int32, blockChannels()), packed);
     if (bias_)
       start = step_.CreateAdd(start, ExprEmitter(step_, pointsAt(axes, nullptr)).emit(*bias_));
-    auto emitTiles = [&](int64_t width) {
-      step_.loop(ceilDiv(length, width), [&](Value *tile) {
-        Value *column = step_.blockStart(tile, width, length);
-        Tile at{step_.CreateGEP(step_.typeOf(layer_.inputKind), input,
-                                step_.CreateNSWMul(column, step_.index(layer_.widthStride))),
-                step_.advance(planes_, step_.CreateNSWMul(column, step_.index(columnBytes()))),
-                packed,
-                start,
-                width,
-                !isMultiple(length, width)};
-        emitTile(axes, column, at);
+    auto emitAt = [&](Value *column, int64_t width, bool mayOverlap) {
+      emitTile(
+          axes, column,
+          {step_.advance(input, step_.CreateNSWMul(column, step_.index(layer_.widthStride *
+                                                                       sizeOf(layer_.inputKind)))),
+           step_.advance(planes_, step_.CreateNSWMul(column, step_.index(columnBytes()))), packed,
+           start, width, mayOverlap});
+    };
+    auto emitTiles = [&](const Dim &columns, int64_t width) {
+      step_.loop(ceilDiv(columns, width), [&](Value *tile) {
+        emitAt(step_.blockStart(tile, width, columns), width, !isMultiple(columns, width));
       });
       return Values();
     };
+    int64_t rest = hasExactRest() ? stripLength_ % tileWidth_ : 0;
     step_.ifAtLeast(
-        length, tileWidth_, [&] { return emitTiles(tileWidth_); }, [&] { return emitTiles(1); });
+        length, tileWidth_, [&] { return emitTiles(length - rest, tileWidth_); },
+        [&] { return emitTiles(length, 1); });
+    if (rest > 0)
+      emitAt(step_.index(stripLength_ - rest), rest, false);
   }
 
   Value *planeAddress(Value *planes, size_t plane, int64_t shift, int half) {

@@ -9,7 +9,7 @@ namespace {
 
 enum Axis { RowAxis, VectorAxis, FirstReducedAxis };
 
-/// Long rows are cut into tiles of this many vectors, so that threads can share them.
+/// Long rows are cut into tiles that read this many vectors, so that threads can share them.
 constexpr int64_t vectorsPerTile = 256;
 /// Whether a step along `outer` continues every access where a whole pass along `inner` ends.
 bool continues(const Program &program, const Kernel &kernel, int outer, int inner) {
@@ -67,6 +67,10 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
   bool takesOne =
       !isContiguous(step.program(), kernel, VectorAxis) || (reduction && reduction->isInterleaved);
   int widest = takesOne ? native : 4 * native;
+  // Narrow elements fill a register only with more lanes.
+  if (reduction && !takesOne)
+    native *= sizeOf(ElemKind::Int32) /
+              std::min<int>(sizeOf(reduction->term.kind()), sizeOf(ElemKind::Int32));
   int64_t extent = kernel.extents[VectorAxis].bounds().highest;
   int lanes = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(extent, widest)));
   while (lanes > native && roundUp(extent, lanes / 2) * 9 < roundUp(extent, lanes) * 8)
@@ -86,7 +90,9 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
   const Dim &extent = kernel.extents[VectorAxis];
   int lanes = chooseLanes(step, kernel);
   Dim vectors = ceilDiv(extent, lanes);
-  int64_t tilesPerRow = ceilDiv(vectors.bounds().highest, vectorsPerTile);
+  int64_t terms = product(capacityOf(kernel.reducedExtents()));
+  int64_t tilesPerRow =
+      ceilDiv(vectors.bounds().highest, ceilDiv(vectorsPerTile, std::max<int64_t>(terms, 1)));
 
   auto emitVector = [&](Value *row, Value *vector, int width) {
     VectorPoints points{{row, step.blockStart(vector, width, extent)},
@@ -131,8 +137,7 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
         },
         [&] { return emitShortRow(row), Values(); });
   });
-  double elements = static_cast<double>(product(capacityOf(kernel.extents))) *
-                    product(capacityOf(kernel.reducedExtents()));
+  double elements = static_cast<double>(product(capacityOf(kernel.extents))) * terms;
   return {kernel.extents[RowAxis] * tilesPerRow,
           elements * instructionCount(kernel.expressions()) / (2 * step.target().lanes()),
           concat(std::holds_alternative<Map>(kernel.form) ? "map" : "reduction", ", ",

@@ -145,6 +145,8 @@ private:
       if (panel)
         convertPanel(tiling, group, column, panel);
       auto weightsAt = [&](Value *depthStep, int vector) {
+        if (!panel && vector == 0)
+          prefetchRows(group, column, depthStep);
         return panel ? step_.load(sumType(),
                                   entry(panel, depthStep, panelRowBytes, vector * vectorBytes()))
                      : loadWeights(group, plus(column, vector * lanes_), depthStep);
@@ -185,6 +187,19 @@ private:
       axes[DepthAxis] = step_.smaller(axes[DepthAxis], step_.size(depth_ - 1));
     return centered(weights, step_.CreateShuffleVector(codes, loadCodes(weights, axes, lanes_),
                                                        llvm::createInterleaveMask(lanes_, 2)));
+  }
+
+  /// Long rows of weights are too many streams for the processor to follow by itself.
+  void prefetchRows(Value *group, Value *column, Value *depthStep) {
+    constexpr int64_t aheadBytes = 128, longRow = 512;
+    for (int i = 0; i < depthPerStep() && columns_.bounds().highest >= longRow; ++i) {
+      Values axes = {nullptr, group, column,
+                     step_.multiplyAdd(depthStep, depthPerStep(), step_.index(i))};
+      step_.prefetch(
+          step_.advance(ExprEmitter(step_, {axes})
+                            .address(contraction_.weights.buffer, contraction_.weights.index),
+                        aheadBytes));
+    }
   }
 
   void convertPanel(const Tiling &tiling, Value *group, Value *firstColumn, Value *panel) {
