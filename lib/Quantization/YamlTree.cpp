@@ -50,10 +50,10 @@ private:
     llvm::StringRef raw = scalar.getRawValue();
     // Nearly all are plain numbers, which LLVM is slow to find nothing to do for.
     if (!raw.empty() && llvm::isDigit(raw.back()) && !raw.contains('\n'))
-      return {YamlNode::Kind::Scalar, raw.data(), raw};
+      return {YamlNode::Kind::Scalar, raw.begin(), raw};
     llvm::SmallString<64> storage;
     bool isNull = raw.rtrim() == "~" || raw.rtrim() == "null";
-    return {isNull ? YamlNode::Kind::Null : YamlNode::Kind::Scalar, raw.data(),
+    return {isNull ? YamlNode::Kind::Null : YamlNode::Kind::Scalar, raw.begin(),
             tree_.texts_.emplace_back(scalar.getValue(storage))};
   }
 
@@ -90,7 +90,7 @@ private:
       built = collectionOf(*node, levelsLeft);
     } else if (const auto *alias = llvm::dyn_cast<yaml::AliasNode>(node)) {
       if (!anchors_.contains(alias->getName()))
-        complain(alias->getName().data(), "no anchor is named " + quote(alias->getName()));
+        complain(alias->getName().begin(), "no anchor is named " + quote(alias->getName()));
       built = anchors_.lookup(alias->getName());
     }
     if (!node->getAnchor().empty())
