@@ -1,6 +1,7 @@
 #include "Benchmark.h"
 
 #include "qc/Backends/KernelProfile.h"
+#include "qc/Graph/Ports.h"
 
 #include <chrono>
 #include <iomanip>
@@ -81,10 +82,7 @@ Status reportKernels(Runner &runner, std::span<const Tensor> inputs, Job &job) {
 
 Result<std::vector<Tensor>> generateInputs(const Graph &graph,
                                            const std::vector<StatePair> &states) {
-  ValueIds given = graph.inputs();
-  std::erase_if(given, [&](ValueId id) {
-    return std::ranges::count(states, graph.value(id).name, &StatePair::input) != 0;
-  });
+  ValueIds given = givenInputs(graph, states);
   std::set<std::string> batches, others;
   for (ValueId input : given) {
     const Type &type = graph.type(input);

@@ -1,5 +1,7 @@
 #include "Results.h"
 
+#include "qc/Graph/Ports.h"
+
 namespace qc::tools {
 
 Status ResultWriter::write(const std::string &name, const std::vector<NamedTensor> &results) {
@@ -15,9 +17,8 @@ Status ResultWriter::add(const Sample &sample, std::vector<NamedTensor> results)
   if (sample.startsStream)
     QC_TRY(writeStream());
   stream_ = sample.stream;
-  std::erase_if(results, [&](const NamedTensor &result) {
-    return std::ranges::count(states, result.name, &StatePair::output) != 0;
-  });
+  std::erase_if(results,
+                [&](const NamedTensor &result) { return isStateOutput(states, result.name); });
   steps_.push_back(std::move(results));
   return {};
 }

@@ -1,5 +1,6 @@
 // The edges of a program: its named sizes, its inputs and outputs, and the state between its runs.
 #include "GraphLowering.h"
+#include "qc/Graph/Ports.h"
 #include "qc/Graph/Rewriter.h"
 #include "qc/Kernel/Math.h"
 #include "qc/Support/StandardFloats.h"
@@ -66,7 +67,7 @@ public:
         addInput(input);
     lowering_.lowerNodes(graph_, places_);
     for (const Output &output : graph_.outputs())
-      if (std::ranges::count(pairs, output.name, &StatePair::output) == 0)
+      if (!isStateOutput(pairs, output.name))
         addOutput(output);
     closeStates();
     return lowering_.finish();

@@ -3,7 +3,8 @@ qc_library(Quantization
           Fidelity.cpp FixedPoint.cpp GraphWriter.cpp Histogram.cpp IoTypes.cpp KeepFloat.cpp
           Lanes.cpp OutputParts.cpp Parallel.cpp Parameters.cpp Placement.cpp Products.cpp
           ProfileMerger.cpp ProfileReader.cpp ProfileWriter.cpp Profiler.cpp Quantizer.cpp
-          RangeCosts.cpp RowScaler.cpp SampleLoop.cpp Statistics.cpp TargetRules.cpp YamlTree.cpp
+          RangeCosts.cpp RowScaler.cpp SampleLoop.cpp SharedScales.cpp Statistics.cpp
+          TargetRules.cpp ValueRanges.cpp YamlTree.cpp
           Comparison/ChannelFit.cpp Comparison/Charts.cpp Comparison/Comparison.cpp
           Comparison/LayerCosts.cpp Comparison/LayerErrors.cpp Comparison/LayerTally.cpp
           Comparison/Matching.cpp Comparison/OutputTally.cpp Comparison/Page.cpp ErrorSums.cpp

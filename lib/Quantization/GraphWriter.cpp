@@ -28,24 +28,12 @@ public:
 
   Result<Graph> run(const std::set<ValueId> &stateOutputs, bool isReached = true) {
     demands_ = findDemands(graph_, job_, stateOutputs, isReached);
-    placement_ = QC_TRY(Placement::choose(graph_, demands_, [&](ValueId value, ElemKind storage) {
-      return rangeOf(value, storage);
-    }));
+    placement_ = QC_TRY(Placement::choose(graph_, demands_, job_.recipe));
     return Rewriter::run(
         graph_, [&](Rewriter &rewriter, const Node &node) { return rewrite(rewriter, node); });
   }
 
 private:
-  Result<RealRange> rangeOf(ValueId value, ElemKind storage) const {
-    const Tensor *constant = graph_.constant(value);
-    if (!constant)
-      return job_.recipe.rangeOf(graph_, value, storage);
-    if (constant->size() == 0)
-      return RealRange();
-    auto [min, max] = std::ranges::minmax(constant->values<float>());
-    return RealRange{min, max};
-  }
-
   Quantization parametersOf(const Grid &grid) const {
     Quantization chosen = chooseParameters(grid.range, options_.schema, grid.storage);
     if (!job_.rules.hasUnsignedCodes)
@@ -174,6 +162,8 @@ private:
     for (size_t i = 0; i < node.operands.size() && !staysFloat; ++i)
       if (std::optional<Grid> grid = placement_->gridRead(node, i))
         spec.operands[i] = QC_TRY(codesOf(rewriter, node.operands[i], *grid));
+    if (placement_->isRoundedForAll(node.result()))
+      spec.resultNames[0] = nameFor(rewriter, node.result(), "_unrounded");
     QC_TRY(rewriter.copy(node, std::move(spec)));
     return addCodesOfResult(rewriter, node);
   }
@@ -188,7 +178,7 @@ private:
     if (std::optional<Grid> narrow = placement_->narrowGrid(result))
       QC_TRY(codesOf(rewriter, result, *narrow));
     if (placement_->isRoundedForAll(result)) {
-      std::string name = nameFor(rewriter, result, "_dequantized");
+      const std::string &name = graph_.value(result).name;
       rewriter.replace(result,
                        QC_TRY(rewriter.target().addNode({"Dequantize", {codes}, {}, {}, {name}})));
     }

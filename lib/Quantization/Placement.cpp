@@ -17,7 +17,8 @@ constexpr double sharingTolerance = 1.5;
 
 constexpr double anyLoss = std::numeric_limits<double>::infinity();
 
-constexpr double extraLevelsOfInt16 = 256;
+/// How much coarser than a product's own codes those may be that its input is computed from.
+constexpr double coarserSourceTolerance = 3;
 
 /// Only a Concat has more, and it moves its codes.
 constexpr size_t mostRoundedOperands = 5;
@@ -26,47 +27,38 @@ double widthOf(RealRange range) {
   return std::max<double>(range.max, 0) - std::min(range.min, 0.0F);
 }
 
-/// The part of its operand's range beyond which a function's 8-bit result no longer changes.
-RealRange rangeThatMatters(const Node &function) {
-  constexpr float all = std::numeric_limits<float>::infinity();
-  if (function.is("Sigmoid"))
-    return {-6.3F, 6.3F};
-  if (function.is("Tanh"))
-    return {-3.2F, 3.2F};
-  if (function.is("HardSwish"))
-    return {-3, all};
-  if (function.is("Gelu"))
-    return {-4, all};
-  if (function.is("Swish") && function.attributes.real("alpha") >= 1)
-    return {-9, all};
-  if (function.is("HardSigmoid") && function.attributes.real("alpha") > 0) {
-    float alpha = function.attributes.real("alpha");
-    return {-function.attributes.real("beta") / alpha,
-            (1 - function.attributes.real("beta")) / alpha};
-  }
-  return {-all, all};
+double stepOf(const Grid &grid) {
+  return std::max<double>(widthOf(grid.range) / (grid.storage == ElemKind::Int8 ? 255 : 65535),
+                          smallestScale);
 }
-
-bool onlyClamps(const Node *node) { return node && (node->is("Relu") || node->is("Clip")); }
 
 } // namespace
 
-Placement::Need Placement::needOf(ElemKind storage) {
-  return storage == ElemKind::Int8 ? Need::Int8 : Need::Int16;
+Placement::Need Placement::Need::of(const Grid &grid) {
+  return {stepOf(grid), grid.storage == ElemKind::Int16};
 }
 
-ElemKind Placement::storageFor(Need need) const {
-  return need == Need::Int16 ? ElemKind::Int16 : demands_->storage;
+bool Placement::Need::isMetBy(const Grid &grid) const {
+  return stepOf(grid) <= coarserSourceTolerance * step;
 }
 
-Placement::Placement(const Graph &graph, const Demands &demands, RangeOf rangeOf)
-    : graph_(&graph), uses_(graph), demands_(&demands), rangeOf_(std::move(rangeOf)),
-      codeReaders_(demands.codeReaders), codeGivers_(demands.codeGivers),
-      groupOfValue_(graph.values().size()), needs_(graph.values().size(), Need::Exact) {}
+void Placement::Need::add(const Need &other) {
+  step = std::min(step, other.step);
+  isWide |= other.isWide;
+}
+
+ElemKind Placement::storageFor(const Need &need) const {
+  return need.isWide ? ElemKind::Int16 : demands_->storage;
+}
+
+Placement::Placement(const Graph &graph, const Demands &demands, const Recipe &recipe)
+    : graph_(&graph), demands_(&demands), ranges_(graph, recipe), codeReaders_(demands.codeReaders),
+      codeGivers_(demands.codeGivers), groupOfValue_(graph.values().size()),
+      needs_(graph.values().size()), isServed_(graph.values().size()) {}
 
 Result<Placement> Placement::choose(const Graph &graph, const Demands &demands,
-                                    const RangeOf &rangeOf) {
-  Placement placement(graph, demands, rangeOf);
+                                    const Recipe &recipe) {
+  Placement placement(graph, demands, recipe);
   // A graph only grows, so a value comes before every result that depends on it.
   for (size_t i = graph.values().size(); i-- > 0;) {
     auto value = static_cast<ValueId>(i);
@@ -74,19 +66,19 @@ Result<Placement> Placement::choose(const Graph &graph, const Demands &demands,
     if (isCache && graph.producer(value)->is("Cast"))
       placement.cacheCasts_.insert(graph.producer(value));
     if (graph.type(value).kind() == ElemKind::Float32)
-      QC_TRY(placement.place(value, placement.uses_.isOutput(value) && !isCache));
+      QC_TRY(placement.place(value, placement.ranges_.uses().isOutput(value) && !isCache));
   }
   return placement;
 }
 
 Status Placement::place(ValueId value, bool isExactOutput) {
   if (isInsideChain(value)) {
-    needs_[indexOf(value)] = needs_[indexOf(uses_.soleReader(value)->result())];
+    needs_[indexOf(value)] = needs_[indexOf(ranges_.uses().soleReader(value)->result())];
     return {};
   }
   std::set<ElemKind> kinds;
   std::vector<const Node *> others;
-  for (const Node *reader : uses_.readers(value)) {
+  for (const Node *reader : ranges_.uses().readers(value)) {
     if (std::optional<ElemKind> kind = demandFor(*reader, value))
       kinds.insert(*kind);
     else if (!cacheCasts_.contains(reader))
@@ -100,18 +92,21 @@ Status Placement::place(ValueId value, bool isExactOutput) {
   else if (!isExactOutput)
     placeForMovers(value);
 
-  Need need = isExactOutput ? Need::Exact : kinds.empty() ? Need::Int8 : needOf(*kinds.rbegin());
+  Need &need = needs_[indexOf(value)] = kinds.empty() ? Need{anyLoss} : Need::of(*grid(value));
+  if (isExactOutput)
+    need.add({});
   for (const Node *reader : others)
-    need = std::max(need, offerCodes(value, *reader));
-  needs_[indexOf(value)] = need;
-  return placeForProducer(value, others);
+    need.add(offerCodes(value, *reader));
+  QC_TRY(placeForProducer(value, others));
+  isServed_[indexOf(value)] = grid(value) && need.isMetBy(*grid(value));
+  return {};
 }
 
 /// Gives codes to a value that no reader has got any for, if its producer or a mover insists.
 Status Placement::placeForProducer(ValueId value, std::span<const Node *const> readers) {
   Need &need = needs_[indexOf(value)];
   const Node *producer = graph_->producer(value);
-  if (demands_->codeSeekers.contains(producer) && need != Need::Exact) {
+  if (demands_->codeSeekers.contains(producer) && need.step > 0) {
     codeReaders_.insert(producer);
     codeGivers_.insert(producer);
   }
@@ -120,12 +115,12 @@ Status Placement::placeForProducer(ValueId value, std::span<const Node *const> r
                          return mustMoveCodes(*node);
                        }))) {
     ElemKind storage = storageFor(need);
-    addGroup(value, {QC_TRY(rangeToCover(value, storage, need == Need::Exact)), storage});
+    addGroup(value, {QC_TRY(ranges_.toCover(value, storage, need.step == 0)), storage});
     for (const Node *reader : readers)
       offerCodes(value, *reader);
   }
   if (isGiven)
-    need = needOf(grid(value)->storage);
+    need = Need::of(*grid(value));
   return {};
 }
 
@@ -134,21 +129,21 @@ bool Placement::isInsideChain(ValueId value) const {
   auto isLink = [&](const Node *node) {
     return codeReaders_.contains(node) && isFunctionOfOneValue(*node);
   };
-  return isLink(graph_->producer(value)) && isLink(uses_.soleReader(value));
+  return isLink(graph_->producer(value)) && isLink(ranges_.uses().soleReader(value));
 }
 
 Status Placement::placeForDemands(ValueId value, const std::set<ElemKind> &kinds) {
   // Comparing or ranking values that were clipped would find them equal.
-  bool keepsEnds = std::ranges::any_of(uses_.readers(value), [&](const Node *reader) {
+  bool keepsEnds = std::ranges::any_of(ranges_.uses().readers(value), [&](const Node *reader) {
     return codeReaders_.contains(reader) && !forgivesRounding(*reader);
   });
   ElemKind widest = *kinds.rbegin();
-  addGroup(value, {QC_TRY(rangeToCover(value, widest, keepsEnds)), widest});
+  addGroup(value, {QC_TRY(ranges_.toCover(value, widest, keepsEnds)), widest});
   // TopK's values are some of its operand's codes.
-  if (const Node *reader = uses_.soleReader(value); reader && reader->is("TopK"))
+  if (const Node *reader = ranges_.uses().soleReader(value); reader && reader->is("TopK"))
     merge(std::array{groupOf(value), groupOf(reader->result())}, anyLoss);
   if (kinds.size() > 1)
-    narrowRanges_[value] = QC_TRY(rangeToCover(value, ElemKind::Int8, keepsEnds));
+    narrowRanges_[value] = QC_TRY(ranges_.toCover(value, ElemKind::Int8, keepsEnds));
   return {};
 }
 
@@ -156,7 +151,7 @@ Status Placement::placeForDemands(ValueId value, const std::set<ElemKind> &kinds
 void Placement::placeForMovers(ValueId value) {
   std::vector<size_t> groups;
   double tolerance = sharingTolerance;
-  for (const Node *reader : uses_.readers(value)) {
+  for (const Node *reader : ranges_.uses().readers(value)) {
     if (cacheCasts_.contains(reader))
       continue;
     if (!movesCodes(*reader))
@@ -170,24 +165,10 @@ void Placement::placeForMovers(ValueId value) {
     groupOfValue_[indexOf(value)] = groups.front();
 }
 
-/// 16-bit codes have room for all of a range, so theirs is the one that keeps its ends.
-Result<RealRange> Placement::rangeToCover(ValueId value, ElemKind storage, bool keepsEnds) const {
-  const Node *reader = uses_.soleReader(value);
-  if (onlyClamps(reader))
-    value = reader->result();
-  RealRange range = QC_TRY(rangeOf_(value, keepsEnds ? ElemKind::Int16 : storage));
-  if (!reader || storage != ElemKind::Int8)
-    return range;
-  RealRange limits = rangeThatMatters(*reader);
-  return RealRange{std::clamp(range.min, limits.min, limits.max),
-                   std::clamp(range.max, limits.min, limits.max)};
-}
-
 /// What is only clamped takes the parameters of the result, which then needs no second rounding.
 void Placement::addGroup(ValueId value, Grid grid) {
-  const Node *reader = uses_.soleReader(value);
-  if (onlyClamps(reader) && this->grid(reader->result())) {
-    groupOfValue_[indexOf(value)] = groupOf(reader->result());
+  if (std::optional<ValueId> clamped = ranges_.clamped(value); clamped && this->grid(*clamped)) {
+    groupOfValue_[indexOf(value)] = groupOf(*clamped);
     return;
   }
   groupOfValue_[indexOf(value)] = groups_.size();
@@ -203,13 +184,15 @@ Placement::Need Placement::offerCodes(ValueId value, const Node &reader) {
     if (hasCodes)
       merge(std::array{groupOf(value), groupOf(reader.result())}, sharingTolerance);
     if (!codeReaders_.contains(&reader) && !(hasCodes && codesServe(value, reader)))
-      return Need::Exact;
+      return {};
     codeReads_.emplace(&reader, value);
     return need;
   }
   if (!forgivesRounding(reader) || demands_->floatNodes.contains(&reader))
-    return Need::Exact;
-  if (hasCodes && !graph_->constant(value) && need <= needOf(grid(value)->storage))
+    return {};
+  if (need.step > 0)
+    need.step /= ranges_.gainOf(reader, value);
+  if (hasCodes && !graph_->constant(value) && need.isMetBy(*grid(value)))
     codeReads_.emplace(&reader, value);
   return need;
 }
@@ -240,11 +223,9 @@ std::optional<ElemKind> Placement::demandFor(const Node &node, ValueId value) co
 }
 
 bool Placement::movesCodes(const Node &node) const {
-  std::optional<Grid> result = grid(node.result());
   // A second result, such as TopK's indices, would show the ties that rounding makes.
   return node.op->rule == QuantRule::PassesThrough && node.results.size() == 1 &&
-         !demands_->floatNodes.contains(&node) && result &&
-         needs_[indexOf(node.result())] <= needOf(result->storage);
+         !demands_->floatNodes.contains(&node) && isServed_[indexOf(node.result())];
 }
 
 /// Codes of another group serve through a Rescale: if they have more bits, and in a Concat if they
@@ -253,8 +234,7 @@ bool Placement::codesServe(ValueId value, const Node &mover) const {
   Grid from = *grid(value);
   Grid to = *grid(mover.result());
   if (from.storage != to.storage)
-    return from.storage > to.storage &&
-           widthOf(from.range) <= extraLevelsOfInt16 / 4 * widthOf(to.range);
+    return from.storage > to.storage && stepOf(from) <= stepOf(to) / 4;
   return groupOf(value) == groupOf(mover.result()) ||
          (mover.is("Concat") && widthOf(from.range) <= widthOf(to.range));
 }
@@ -309,7 +289,9 @@ std::optional<Grid> Placement::gridRead(const Node &node, size_t position) const
     return kind == ElemKind::Int8 && narrowGrid(value) ? narrowGrid(value) : grid(value);
   if (!codeReads_.contains({&node, value}))
     return {};
-  return grid(movesCodes(node) ? node.result() : value);
+  // The integer Concat of other runtimes rescales by itself.
+  bool rescales = demands_->codeSeekers.contains(&node) && codeReaders_.contains(&node);
+  return grid(movesCodes(node) && !rescales ? node.result() : value);
 }
 
 } // namespace qc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Demands.h"
+#include "ValueRanges.h"
 
 namespace qc {
 
@@ -13,10 +14,7 @@ struct Grid {
 
 class Placement {
 public:
-  using RangeOf = std::function<Result<RealRange>(ValueId, ElemKind storage)>;
-
-  static Result<Placement> choose(const Graph &graph, const Demands &demands,
-                                  const RangeOf &rangeOf);
+  static Result<Placement> choose(const Graph &graph, const Demands &demands, const Recipe &recipe);
 
   /// The value's own codes, if it has any: the finest that a reader asks for.
   std::optional<Grid> grid(ValueId value) const;
@@ -28,8 +26,15 @@ public:
   bool isRoundedForAll(ValueId value) const;
 
 private:
-  /// The most rounding that may be let into a value on the way from the products before it.
-  enum class Need : uint8_t { Int8, Int16, Exact };
+  /// The rounding that may be let into a value on the way from the products before it.
+  struct Need {
+    double step = 0;     ///< 0 if the value must be exact.
+    bool isWide = false; ///< Whether it leads to 16-bit codes.
+
+    static Need of(const Grid &grid);
+    bool isMetBy(const Grid &grid) const;
+    void add(const Need &other);
+  };
 
   /// Values that share their parameters, so that codes move between them untouched.
   struct Group {
@@ -38,14 +43,11 @@ private:
     size_t parent; ///< Its own index, unless it was merged into another.
   };
 
-  static Need needOf(ElemKind storage);
-
-  Placement(const Graph &graph, const Demands &demands, RangeOf rangeOf);
+  Placement(const Graph &graph, const Demands &demands, const Recipe &recipe);
   Status place(ValueId value, bool isExactOutput);
   Status placeForDemands(ValueId value, const std::set<ElemKind> &kinds);
   void placeForMovers(ValueId value);
   Status placeForProducer(ValueId value, std::span<const Node *const> readers);
-  Result<RealRange> rangeToCover(ValueId value, ElemKind storage, bool keepsEnds) const;
   void addGroup(ValueId value, Grid grid);
   Need offerCodes(ValueId value, const Node &reader);
   bool isInsideChain(ValueId value) const;
@@ -53,7 +55,7 @@ private:
   bool mustMoveCodes(const Node &node) const {
     return codeReaders_.contains(&node) && movesCodes(node);
   }
-  ElemKind storageFor(Need need) const;
+  ElemKind storageFor(const Need &need) const;
   std::optional<ElemKind> demandAt(const Node &node, size_t position) const;
   std::optional<ElemKind> demandFor(const Node &node, ValueId value) const;
   bool codesServe(ValueId value, const Node &mover) const;
@@ -61,9 +63,8 @@ private:
   bool merge(std::span<const size_t> groups, double tolerance);
 
   const Graph *graph_;
-  Uses uses_;
   const Demands *demands_;
-  RangeOf rangeOf_;
+  ValueRanges ranges_;
   /// As in Demands, and with the seekers that found codes.
   NodeSet codeReaders_;
   NodeSet codeGivers_;
@@ -73,6 +74,8 @@ private:
   std::vector<std::optional<size_t>> groupOfValue_;
   std::map<ValueId, RealRange> narrowRanges_;
   std::vector<Need> needs_;
+  /// Whether the value has codes that serve all of its readers.
+  std::vector<bool> isServed_;
   std::set<std::pair<const Node *, ValueId>> codeReads_;
 };
 

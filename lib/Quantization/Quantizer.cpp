@@ -1,6 +1,7 @@
 // The steps from a float graph, with its profile or its samples, to a quantized graph.
 #include "qc/Quantization/Quantizer.h"
 
+#include "SharedScales.h"
 #include "TargetRules.h"
 #include "Tuning/FloorSearch.h"
 #include "Tuning/SampleSplit.h"
@@ -51,6 +52,8 @@ Result<Graph> checkedAndWidened(const Graph &graph, const QuantizeOptions &optio
   // A bag's table is packed for the Gather inside it.
   widened = QC_TRY(expandComposites(
       widened, [&](const Node &node) { return node.is("EmbeddingBag") && !kept.contains(&node); }));
+  if (options.granularity == Granularity::Channel && !options.requireAll)
+    widened = QC_TRY(evenOutSharedScales(widened, QC_TRY(matchNodes(widened, options.keepFloat))));
   // Later rewrites drop the products that no output needs, so those must not be listed.
   return Rewriter::run(widened,
                        [](Rewriter &rewriter, const Node &node) { return rewriter.copy(node); });
@@ -135,9 +138,7 @@ private:
                             const RunOptions &run) {
     ProfileOptions request{.run = run, .tensors = inputs_.watch()};
     std::ranges::copy(seeds_.names(), std::back_inserter(*request.tensors));
-    bool roundsOnlyFactors =
-        !options_.requireAll && options_.exportFor == ExportTarget::Qc && options_.ioTypes.empty();
-    if (!use.profile && !roundsOnlyFactors)
+    if (!use.profile && !QC_TRY(roundsOnlyFactors(graph_, options_)))
       request.tensors.reset();
     else if (!use.profile)
       for (const Site &site : sites_)

@@ -31,6 +31,8 @@ public:
   /// What codes of this kind cover for a computed value. An error names a tensor that the profile
   /// lacks.
   virtual Result<RealRange> rangeOf(const Graph &graph, ValueId value, ElemKind storage) const = 0;
+  /// All that the value held, for where clipping it would show.
+  virtual Result<RealRange> wholeRangeOf(const Graph &graph, ValueId value) const = 0;
   /// Whether the profile has the value, which a body's values lack if no sample reached them.
   virtual bool knows(const Graph &graph, ValueId value) const = 0;
   /// For a node with factorCount() > 0.

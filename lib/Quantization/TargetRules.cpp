@@ -1,6 +1,7 @@
 #include "TargetRules.h"
 
 #include "qc/Backends/Backend.h"
+#include "qc/Transforms/Transforms.h"
 
 namespace qc {
 namespace {
@@ -52,6 +53,17 @@ TargetRules rulesOf(const QuantizeOptions &options) {
     break;
   }
   return rules;
+}
+
+Result<bool> roundsOnlyFactors(const Graph &graph, const QuantizeOptions &options) {
+  std::shared_ptr<const Backend> backend = QC_TRY(findBackend(options.backend));
+  bool hasTables = false;
+  forEachGraph(graph, [&](const Graph &part) {
+    for (const Node &node : part.nodes())
+      hasTables |= backend->support(part, node, ElemKind::Int8) == Support::Lookup;
+  });
+  return !hasTables && !options.requireAll && !rulesOf(options).roundsConvolutions &&
+         options.ioTypes.empty();
 }
 
 Result<QuantizeOptions> fitToTarget(QuantizeOptions options) {

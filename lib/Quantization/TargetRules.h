@@ -21,6 +21,9 @@ struct TargetRules {
 
 TargetRules rulesOf(const QuantizeOptions &options);
 
+/// Whether the ranges of the products' factors are all that quantizing the graph needs.
+Result<bool> roundsOnlyFactors(const Graph &graph, const QuantizeOptions &options);
+
 /// The options with the schema that the target needs. Fails if they ask for what it cannot run.
 Result<QuantizeOptions> fitToTarget(QuantizeOptions options);
 

@@ -57,7 +57,9 @@ public:
     NodeSpec spec = rewriter.mappedSpec(node);
     if (node.is("If") || node.is("Loop"))
       return foldBodies(rewriter, node, std::move(spec));
-    if ((node.is("Identity") || node.is("Cast")) &&
+    bool reducesNothing =
+        node.op->name.starts_with("Reduce") && node.attributes.integers("axes").empty();
+    if ((node.is("Identity") || node.is("Cast") || reducesNothing) &&
         source.type(node.operands[0]) == source.type(node.result())) {
       changed_ = true;
       rewriter.replace(node.result(), spec.operands[0]);

@@ -96,15 +96,35 @@ std::optional<Affine> affineOf(const std::string &op, double constant, bool isSe
   return op == "Div" && isSecond ? std::optional(Affine{1 / constant, 0}) : std::nullopt;
 }
 
+/// The matrix in a stack of one.
+std::optional<Tensor> onlyMatrixOf(const Tensor &stack) {
+  const Type &type = stack.type();
+  if (type.rank() != 3 || type.dim(0) != 1 || (type.isQuantized() && type.quantization().axis == 0))
+    return {};
+  Shape shape = {type.dim(1), type.dim(2)};
+  if (!type.isQuantized())
+    return stack.withType(type.withShape(shape));
+  Quantization grid = type.quantization();
+  if (grid.axis)
+    --*grid.axis;
+  return stack.withType(Type(grid, shape));
+}
+
 } // namespace
 
 Replacement matMulAsFullyConnected(RuleContext &context, const NodeSpec &node) {
   if (node.op != "MatMul")
     return noMatch;
   const Tensor *matrix = context.graph().constant(node.operands[1]);
-  if (!matrix || matrix->type().rank() != 2 || matrix->type().real().kind() != ElemKind::Float32)
+  if (!matrix || matrix->type().real().kind() != ElemKind::Float32)
     return noMatch;
-  ValueId weights = QC_TRY(context.transposed(node.operands[1]));
+  ValueId columns = node.operands[1];
+  if (std::optional<Tensor> only = onlyMatrixOf(*matrix);
+      only && context.graph().type(node.operands[0]).rank() > 2)
+    columns = context.addConstant("columns", *only);
+  if (context.graph().type(columns).rank() != 2)
+    return noMatch;
+  ValueId weights = QC_TRY(context.transposed(columns));
   return std::optional(NodeSpec{"FullyConnected", {node.operands[0], weights}});
 }
 

@@ -16,6 +16,9 @@ public:
   explicit NamedWidths(const Profile &profile) : profile_(profile) {}
 
   Result<RealRange> rangeOf(const Graph &graph, ValueId value, ElemKind) const override {
+    return wholeRangeOf(graph, value);
+  }
+  Result<RealRange> wholeRangeOf(const Graph &graph, ValueId value) const override {
     return profile_.tensors.at(graph.value(value).name).range;
   }
   bool knows(const Graph &, ValueId) const override { return true; }

@@ -1,5 +1,7 @@
 #include "Samples.h"
 
+#include "qc/Graph/Ports.h"
+
 namespace qc::tools {
 
 Result<Samples> Samples::open(const Request &request, const Graph &graph, Job &job) {
@@ -7,9 +9,8 @@ Result<Samples> Samples::open(const Request &request, const Graph &graph, Job &j
   samples.files_ = QC_TRY(openSamples(request.data, graph, request.samples));
   for (const std::filesystem::path &path : samples.files_->paths())
     job.outputs.protect(path);
-  for (ValueId input : graph.inputs())
-    if (std::ranges::count(request.run.states, graph.value(input).name, &StatePair::input) == 0)
-      samples.ranges_.push_back({graph.value(input).name});
+  for (ValueId input : givenInputs(graph, request.run.states))
+    samples.ranges_.push_back({graph.value(input).name});
   return samples;
 }
 

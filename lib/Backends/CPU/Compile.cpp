@@ -2,6 +2,7 @@
 
 #include "Schedule.h"
 #include "Steps.h"
+#include "qc/Graph/Ports.h"
 #include "qc/Kernel/TileLoops.h"
 #include "qc/Support/StandardFloats.h"
 
@@ -158,12 +159,10 @@ Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, con
       formTileLoops(program, [&](const Kernel &kernel) { return tilingLimitsOf(program, kernel); });
   MemoryPlan memory = QC_TRY(planMemory(program, &loops));
   CompiledSteps compiled{Signature(program), program.sizes, !options.states.empty(), memory.size};
-  for (ValueId id : graph.inputs())
-    if (const qc::Value &input = graph.value(id);
-        std::ranges::count(options.states, input.name, &StatePair::input) == 0)
-      compiled.inputs.push_back({input.name, input.type});
+  for (ValueId id : givenInputs(graph, options.states))
+    compiled.inputs.push_back({graph.value(id).name, graph.type(id)});
   for (const Output &output : graph.outputs())
-    if (std::ranges::count(options.states, output.name, &StatePair::output) == 0)
+    if (!isStateOutput(options.states, output.name))
       compiled.outputs.push_back({output.name, graph.type(output.value)});
 
   ModuleState state{module, target, program, memory, compiled.constants};

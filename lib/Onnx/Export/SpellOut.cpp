@@ -7,6 +7,13 @@
 namespace qc::onnx {
 namespace {
 
+Tensor asStackOfOne(const Tensor &matrix) {
+  Quantization grid = matrix.type().quantization();
+  if (grid.axis)
+    ++*grid.axis;
+  return matrix.withType(Type(grid, {1, matrix.type().dim(0), matrix.type().dim(1)}));
+}
+
 class Speller {
 public:
   explicit Speller(const Graph &graph) {
@@ -58,6 +65,12 @@ private:
 
   Status fullyConnected(NodeSpec &spec) {
     ValueIds factors = {spec.operands[0], QC_TRY(transposed(spec.operands[1]))};
+    // ONNX Runtime rounds a 16-bit input to 8 bits if it meets a plain matrix of narrow codes.
+    const Type &input = target_->type(factors[0]);
+    const Tensor *matrix = target_->constant(factors[1]);
+    if (input.isQuantized() && sizeOf(input.kind()) == 2 && input.rank() > 2 && matrix &&
+        sizeOf(matrix->kind()) == 1)
+      factors[1] = target_->addConstant(names_.fresh(stem_ + "_weights"), asStackOfOne(*matrix));
     bool hasBias = spec.operands.size() > 2;
     spec.op = hasBias ? "Add" : "MatMul";
     spec.operands =

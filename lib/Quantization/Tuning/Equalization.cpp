@@ -93,6 +93,23 @@ private:
                         facts.weightEnergies[channel] += double{weight} * weight;
                     });
     }
+    if (readers.size() == 1 && facts.window > 0 && readers[0]->node->is("Conv"))
+      weighGroupsAlike(readers[0]->node->attributes.integer("group"), facts);
+  }
+
+  /// Each group has outputs of its own, which deserve the same precision however faint they are.
+  static void weighGroupsAlike(int64_t groups, ChannelFacts &facts) {
+    size_t size = facts.weightEnergies.size() / groups;
+    for (size_t first = 0; groups > 1 && first < facts.weightEnergies.size(); first += size) {
+      double output = 0;
+      for (size_t c = first; c < first + size; ++c) {
+        double width =
+            double{facts.tensor.channelRanges[c].max} - facts.tensor.channelRanges[c].min;
+        output += facts.weightEnergies[c] * width * width;
+      }
+      for (double &energy : std::span(facts.weightEnergies).subspan(first, size))
+        energy = output > 0 ? energy / output : 0;
+    }
   }
 
   /// Padding is zero, not the shift. The bias takes what the shift leaves out.

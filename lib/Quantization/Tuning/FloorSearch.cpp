@@ -79,6 +79,9 @@ private:
 
   Result<QuantizedModel> relaxed(QuantizedModel model, const Choices &choices,
                                  const Choices &failed) {
+    // A limit of zero would ask for float.
+    if (errorOf(choices) == 0)
+      return model;
     double margin = std::min(marginOf(model), largestStep);
     Choices cheaper = choose(errorOf(choices) * errorRatioOf(aimStep - margin));
     if (cheaper == choices || (!failed.empty() && errorOf(cheaper) >= errorOf(failed)))

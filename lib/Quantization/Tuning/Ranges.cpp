@@ -119,6 +119,10 @@ Result<RealRange> Ranges::rangeOf(const std::string &name, ElemKind storage) con
   return entry->second;
 }
 
+Result<RealRange> Ranges::wholeRangeOf(const std::string &name) const {
+  return knows(name) ? find(name)->range : rangeOf(name, ElemKind::Int8);
+}
+
 std::optional<Spread> Ranges::spreadOf(const std::string &name) const {
   const TensorProfile *tensor = find(name);
   double factor = 1;

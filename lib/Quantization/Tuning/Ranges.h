@@ -23,6 +23,7 @@ public:
   bool knows(const std::string &name) const { return find(name) != nullptr; }
   /// What codes of this kind should cover. An error names a tensor that the profile lacks.
   Result<RealRange> rangeOf(const std::string &name, ElemKind storage) const;
+  Result<RealRange> wholeRangeOf(const std::string &name) const;
   /// Nothing without a histogram.
   std::optional<Spread> spreadOf(const std::string &name) const;
 

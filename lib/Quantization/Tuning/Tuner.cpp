@@ -51,6 +51,10 @@ Result<RealRange> Tuner::rangeOf(const Graph &graph, ValueId value, ElemKind sto
   return ranges_.rangeOf(graph.value(value).name, storage);
 }
 
+Result<RealRange> Tuner::wholeRangeOf(const Graph &graph, ValueId value) const {
+  return ranges_.wholeRangeOf(graph.value(value).name);
+}
+
 bool Tuner::knows(const Graph &graph, ValueId value) const {
   return ranges_.knows(graph.value(value).name);
 }

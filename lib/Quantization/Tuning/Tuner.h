@@ -30,6 +30,7 @@ private:
 
   size_t indexOf(const Graph &graph, const Node &product) const;
   Result<RealRange> rangeOf(const Graph &graph, ValueId value, ElemKind storage) const override;
+  Result<RealRange> wholeRangeOf(const Graph &graph, ValueId value) const override;
   bool knows(const Graph &graph, ValueId value) const override;
   ProductRecipe productRecipe(const Graph &graph, const Node &product) const override;
   Result<EncodedWeights> encode(const Graph &graph, const Node &product,

@@ -81,6 +81,9 @@ std::span<const float> ProductWeights::importanceOf(int64_t group) const {
 
 CodeGrid ProductWeights::gridOf(ProductFormat format) const {
   auto highest = static_cast<float>((1 << (format.weightBits - 1)) - 1);
+  // OpenVINO pairs channels within each position of the window. These codes are safe in any pair.
+  if (options_.exportFor == ExportTarget::OpenVino && format.runLength > 0 && inputs_ % 2 != 0)
+    highest = std::min(highest, safeRunSum / 2);
   // Each position in a transposed convolution's window feeds another output, so none is a
   // neighbour of the others.
   bool hasWindow = !product_.is("ConvTranspose") || format.runLength > 1;
