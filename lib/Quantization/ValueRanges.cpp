@@ -39,6 +39,25 @@ RealRange rangeThatMatters(const Node &function) {
   return {-all, all};
 }
 
+/// What the op can give at all. A range that leaves room for unseen samples need not pass it.
+RealRange reachOf(const Node *producer) {
+  constexpr float all = std::numeric_limits<float>::infinity();
+  if (!producer)
+    return {-all, all};
+  if (producer->is("Sigmoid") || producer->is("HardSigmoid") || producer->is("Softmax"))
+    return {0, 1};
+  if (producer->is("Tanh"))
+    return {-1, 1};
+  if (producer->is("Clip"))
+    return {producer->attributes.real("min"), producer->attributes.real("max")};
+  return {-all, all};
+}
+
+RealRange heldWithin(RealRange range, RealRange limits) {
+  auto held = [&](float end) { return std::min(std::max(end, limits.min), limits.max); };
+  return {held(range.min), held(range.max)};
+}
+
 } // namespace
 
 Result<RealRange> ValueRanges::wholeRangeOf(ValueId value) const {
@@ -65,10 +84,9 @@ Result<RealRange> ValueRanges::toCover(ValueId value, ElemKind storage, bool kee
                                : recipe_->rangeOf(*graph_, seen, storage));
   if (!isNarrow)
     return range;
-  if (const Node *reader = uses_.soleReader(value)) {
-    auto [least, most] = rangeThatMatters(*reader);
-    range = {std::clamp(range.min, least, most), std::clamp(range.max, least, most)};
-  }
+  range = heldWithin(range, reachOf(graph_->producer(seen)));
+  if (const Node *reader = uses_.soleReader(value))
+    range = heldWithin(range, rangeThatMatters(*reader));
   double headroom = 1;
   for (const Node *reader : uses_.readers(value))
     headroom = std::max(headroom, headroomFor(*graph_, *reader));

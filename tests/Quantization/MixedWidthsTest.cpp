@@ -1,7 +1,7 @@
 // Where codes go when some products ask for 16 bits and others for 8.
 #include "Network.h"
 
-#include "../../lib/Quantization/GraphWriter.h"
+#include "GraphWriter.h"
 
 #include "qc/Onnx/Onnx.h"
 #include "qc/Tensor/Codes.h"

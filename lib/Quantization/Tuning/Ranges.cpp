@@ -1,7 +1,5 @@
 #include "Tuning/Ranges.h"
 
-#include "TargetRules.h"
-
 #include <cmath>
 #include <numbers>
 
@@ -21,13 +19,8 @@ RealRange within(RealRange range, RealRange whole) {
   return {std::max(range.min, whole.min), std::min(range.max, whole.max)};
 }
 
-/// 16-bit codes have bits to spare for what the samples did not show. Where every tensor is
-/// rounded, such ranges also serve 8-bit codes that must keep their ends.
-float wideHeadroomOf(const QuantizeOptions &options) {
-  if (options.requireAll || !rulesOf(options).allowsInt16)
-    return 1;
-  return options.activationBits == 8 ? 4 : 2;
-}
+/// 16-bit codes have bits to spare for what the samples did not show.
+float wideHeadroomOf(const QuantizeOptions &options) { return options.activationBits == 8 ? 4 : 2; }
 
 /// The mean excess of the outermost few values at one end over the next one.
 double tailOf(const Histogram &histogram, bool isUpper) {
