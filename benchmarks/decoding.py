@@ -4,14 +4,16 @@
 Example:
     benchmarks/decoding.py --models build/models --data DIR --only distilgpt2
 
-Each run writes 32 tokens. DistilGPT2 starts from one token, and Whisper from its prompt and the
-encoder's output for a clip. qc runs the same quantized files as accuracy.py.
+DistilGPT2 starts from one token, and Whisper from its prompt and the encoder's output for a clip.
+The time is that of the 32 tokens after the fourth, so it leaves out what an engine does once for a
+prompt or a clip. qc runs the same quantized files as accuracy.py.
 """
 
 import argparse
 import dataclasses
 import itertools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,9 +27,9 @@ from harness.engines.ctranslate2 import CTranslate2, loading_options
 from harness.engines.qc import Prebuilt, Qc
 from harness.engines.qc_library import CompiledModel, CompiledPlayer
 from harness.errors import BenchmarkError
-from harness.makers import speech
+from harness.makers import Request, speech
 from harness.makers.text import load_tokenizer
-from harness.race import Entrant, race, raise_failure
+from harness.race import Entrant, Lane, race, raise_failure
 from harness.samples import Sample, SampleFolder, Tensor, write_samples
 from harness.speed_report import processor_name
 from harness.subject import Subject
@@ -35,19 +37,22 @@ from harness.table import print_table
 from harness.trial import Trial
 
 TOKENS = 32
+# Each engine writes both numbers of tokens. Too few leave CTranslate2 no room for Whisper's prompt.
+LENGTHS = (4, 4 + TOKENS)
 INT8 = Mode("int8", "decoding")
-HEARD = "encoder_hidden_states"
+HEARD = "last_hidden_state"
 
 
 @dataclass(frozen=True)
 class Decoder:
     tokenizer: str
     prompt: str
+    listens: bool = False
 
 
 DECODERS = {
     "distilgpt2": Decoder(catalog.GPT2.repository, "The"),
-    "whisper-tiny-decoder": Decoder(speech.WHISPER, speech.WHISPER_PROMPT),
+    "whisper-tiny-decoder": Decoder(speech.WHISPER, speech.WHISPER_PROMPT, listens=True),
 }
 
 
@@ -59,22 +64,28 @@ class Row:
     ctranslate2_ms_per_token: float
 
 
+@dataclass
 class QcDecoding(Prebuilt):
+    length: int
+
     def load(self, job: Job, threads: int) -> Runner:
         library = CompiledModel(job.folder / "libnet.so", threads)
         player = CompiledPlayer(library, job.model, catalog.CATALOG[job.model.name].settings)
 
         def run(sample: Sample) -> Tensor:
-            context = {HEARD: sample[HEARD]} if HEARD in sample else {}
+            context = speech.whisper_context(sample)
             tokens = greedy_tokens(player, sample["prompt"].tolist(), context, int(sample["end"]))
-            return np.fromiter(itertools.islice(tokens, TOKENS), np.float32)
+            return np.fromiter(itertools.islice(tokens, self.length), np.float32)
 
         return run
 
 
+@dataclass
 class PeerDecoding(CTranslate2):
+    length: int
+
     def load(self, job: Job, threads: int) -> Runner:
-        listens = HEARD in job.model.inputs
+        listens = DECODERS[job.model.name].listens
         kind = ctranslate2.models.Whisper if listens else ctranslate2.Generator
         model = kind(**loading_options(job, threads))
 
@@ -84,19 +95,19 @@ class PeerDecoding(CTranslate2):
                     ctranslate2.StorageView.from_array(sample[HEARD]),
                     [sample["prompt"].tolist()],
                     beam_size=1,
-                    max_length=2 * TOKENS,  # It keeps half for the prompt.
+                    max_length=2 * self.length,  # It keeps half for the prompt.
                     suppress_tokens=[-1, int(sample["end"])],
                 )
             else:
                 (result,) = model.generate_batch(
                     [sample["words"].tolist()],
-                    min_length=TOKENS,
-                    max_length=TOKENS,
+                    min_length=self.length,
+                    max_length=self.length,
                     include_prompt_in_result=False,
                 )
             (tokens,) = result.sequences_ids
-            if len(tokens) != TOKENS:
-                raise BenchmarkError(f"it wrote {len(tokens)} tokens, not {TOKENS}")
+            if len(tokens) != self.length:
+                raise BenchmarkError(f"it wrote {len(tokens)} tokens, not {self.length}")
             return np.array(tokens, np.float32)
 
         return run
@@ -112,28 +123,33 @@ def write_start(trial: Trial) -> SampleFolder:
         "words": np.array(prompt.tokens),
         "end": np.array(tokenizer.token_to_id("<|endoftext|>")),
     }
-    if HEARD in trial.model.inputs:
-        sample[HEARD] = next(iter(trial.held_out))[HEARD][0]
+    if decoder.listens:
+        sample |= next(speech.whisper_encodings(Request(trial.model, trial.data, "held-out", 1)))
     return write_samples(trial.folder("decoding"), [sample])
+
+
+def ms_per_token(lanes: Sequence[Lane]) -> float:
+    short, long = lanes
+    return (long.median_ms - short.median_ms) / TOKENS
 
 
 def measure(path: Path, arguments: argparse.Namespace) -> list[Row]:
     model = catalog.open_model(path)
     trial = Trial(model, arguments.data, arguments.work, max(arguments.threads))
     subject = Subject(trial, Qc(arguments.bin, arguments.reuse_quantized))
-    start, peer = write_start(trial), PeerDecoding()
-    entrants = [
-        Entrant(QcDecoding(), Job(model, INT8, start, subject.library.parent)),
-        Entrant(peer, cache.plan_job(arguments.work, peer, INT8, model, start)),
-    ]
-    entrants[1].build()
+    start = write_start(trial)
+    ours = Job(model, INT8, start, subject.library.parent)
+    theirs = cache.plan_job(arguments.work, CTranslate2(), INT8, model, start)
+    entrants = [Entrant(QcDecoding(length), ours) for length in LENGTHS]
+    entrants += [Entrant(PeerDecoding(length), theirs) for length in LENGTHS]
+    entrants[-1].build()
     rows = []
     for threads in arguments.threads:
         lanes = race(
             entrants, start, None, threads=threads, rounds=arguments.rounds, all_modes=True
         )
         raise_failure(entrants)
-        rows.append(Row(model.name, threads, *(lane.median_ms / TOKENS for lane in lanes)))
+        rows.append(Row(model.name, threads, ms_per_token(lanes[:2]), ms_per_token(lanes[2:])))
     return rows
 
 

@@ -60,7 +60,7 @@ CATALOG = {
     "whisper-tiny-encoder": Entry(
         speech.whisper_features, calibration_samples=16, held_out_samples=8, transformer=True
     ),
-    "whisper-tiny-decoder": decoder(speech.whisper_streams, layers=4, streams=8),
+    "whisper-tiny-decoder": decoder(speech.whisper_streams, layers=4, streams=4),
     # In the data folder's models/.
     "ultraface": Entry(Pixels((320, 240), 127, 128)),
     "fastestdet": Entry(Pixels((352, 352), 0, 255, "BGR")),

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from harness.engines.onnxruntime import load_onnx
+from harness.engines.onnxruntime import open_session
 from harness.errors import BenchmarkError
 from harness.makers import Request, list_files
 from harness.makers.text import load_tokenizer, read_column
@@ -15,8 +15,9 @@ from harness.samples import SPLITS, Sample, Tensor
 RATE = 16000
 STREAM_SECONDS = 4
 WHISPER = "openai/whisper-tiny"
+WHISPER_ENCODER = "whisper-tiny-encoder"
 WHISPER_PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
-# Few, because each step of a stream holds a copy of the encoder's output.
+# Few, because each step of a stream holds a copy of the encoder's keys and values: 18 MB.
 WHISPER_STEPS = 24
 
 
@@ -77,14 +78,30 @@ def transcripts(request: Request) -> list[str]:
     return [texts[path.name] for path in clip_files(request)]
 
 
+def whisper_encodings(request: Request) -> Iterator[Sample]:
+    """The float encoder's outputs for each clip. The request is the decoder's."""
+    encoder = open_session(request.model.path.with_stem(WHISPER_ENCODER), threads=1)
+    names = [output.name for output in encoder.get_outputs()]
+    for features in whisper_features(request):
+        yield dict(zip(names, encoder.run(None, features), strict=True))
+
+
+def whisper_context(encoding: Sample) -> Sample:
+    """The keys and values among the encoder's outputs, by the decoder's names for them."""
+    return {
+        name.replace("present", "past_key_values"): array
+        for name, array in encoding.items()
+        if name.startswith("present")
+    }
+
+
 def whisper_streams(request: Request) -> Iterator[Sample]:
     """The start of each clip's transcript, one token at each step."""
-    encode = load_onnx(request.model.path.with_name("whisper-tiny-encoder.onnx"), threads=1)
     tokenizer = load_tokenizer(WHISPER)
-    for transcript, features in zip(transcripts(request), whisper_features(request), strict=True):
+    for transcript, encoding in zip(transcripts(request), whisper_encodings(request), strict=True):
         text = f"{WHISPER_PROMPT} {transcript.capitalize()}."
         ids = tokenizer.encode(text, add_special_tokens=False).ids[:WHISPER_STEPS]
-        yield {
-            "input_ids": np.array(ids, np.int64).reshape(-1, 1, 1),
-            "encoder_hidden_states": np.stack([encode(features)] * len(ids)),
+        yield {"input_ids": np.array(ids, np.int64).reshape(-1, 1, 1)} | {
+            name: np.broadcast_to(array, (len(ids), *array.shape))
+            for name, array in whisper_context(encoding).items()
         }

@@ -9,7 +9,7 @@ from harness.decoding import greedy_tokens
 from harness.makers import Request, speech
 from harness.makers.text import load_tokenizer
 from harness.streams import Player
-from harness.tasks.task import Answers, Limit, Scores, Task, only_output, percent_equal
+from harness.tasks.task import Answers, Limit, Scores, Task, percent_equal
 
 MAX_TRANSCRIPT_TOKENS = 128
 SPEECH_THRESHOLD = 0.5
@@ -28,7 +28,7 @@ def word_errors(heard: Sequence[str], said: Sequence[str]) -> int:
 class Transcription(Task):
     name = "word error rate, %"
     limit = Limit(1, lower_is_better=True)
-    helpers = ("whisper-tiny-encoder",)
+    helpers = (speech.WHISPER_ENCODER,)
 
     def answers(self, request: Request, players: Sequence[Player]) -> Iterator[str]:
         """By greedy decoding, with no timestamps."""
@@ -37,7 +37,7 @@ class Transcription(Task):
         prompt = tokenizer.encode(speech.WHISPER_PROMPT, add_special_tokens=False).ids
         end = tokenizer.token_to_id("<|endoftext|>")  # All the tokens after it are special.
         for features in speech.whisper_features(request):
-            heard = {"encoder_hidden_states": only_output(encoder, features)}
+            heard = speech.whisper_context(encoder.step(features))
             tokens = greedy_tokens(decoder, prompt, heard, choices=end + 1)
             text = itertools.takewhile(lambda token: token != end, tokens)
             yield tokenizer.decode(list(itertools.islice(text, MAX_TRANSCRIPT_TOKENS)))
