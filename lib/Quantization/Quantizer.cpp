@@ -94,9 +94,8 @@ public:
     QC_TRY(equalizeBy(profile));
 
     SampleList checked = split.checked();
-    Study studied = options_.isDynamic ? Study()
-                                       : QC_TRY(study({graph_, sites_, profile, equalized_, seeds_},
-                                                      split.studied(), run, use.progress));
+    Study studied =
+        options_.isDynamic ? Study() : QC_TRY(studyOn(split.studied(), profile, run, use.progress));
     Ranges ranges(profile, equalized_, studied, options_);
     Tuner tuner(equalized_, sites_, inputs_, ranges, options_);
     std::optional<double> floor = floorOf(options_);
@@ -152,6 +151,17 @@ private:
     };
     request.modelDigest = "unsaved";
     return profile(original, split, request, use.progress);
+  }
+
+  /// The backward pass holds every activation, and has ops of its own. Where it cannot be run, the
+  /// floor still holds, with rougher estimates.
+  Result<Study> studyOn(SampleSource &samples, const Profile &profile, const RunOptions &run,
+                        const Progress &progress) const {
+    Result<Study> studied =
+        study({graph_, sites_, profile, equalized_, seeds_}, samples, run, progress);
+    if (studied || studied.error().kind == ErrorKind::Internal)
+      return studied;
+    return study({graph_, sites_, profile, equalized_, Seeds()}, samples, run, progress);
   }
 
   /// Weights that share a scale across channels have no room for factors.

@@ -192,7 +192,7 @@ TEST(Allocation, MeetsALimitAtNearlyTheLeastCost) {
     std::vector<Ladder> ladders(productCount, {1});
     double limit = 0;
     for (Ladder &ladder : ladders) {
-      double cycles = random.real(1, 10), error = std::exp(random.real(0, 5));
+      double cycles = random.real(1e6, 1e7), error = std::exp(random.real(0, 5));
       ladder.choices = {{{}, false, false, cycles, error},
                         {{16, 8}, false, true, 1.5 * cycles, error / 30},
                         {{32, 32}, false, true, 4 * cycles, 0}};

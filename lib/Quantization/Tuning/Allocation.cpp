@@ -13,6 +13,9 @@ constexpr double leastYieldOfPromotion = 10;
 /// Of the multiply-adds, unless the limit calls for more.
 constexpr double mostPromoted = 0.1;
 
+/// What a run costs beside its products, so that no fidelity is spent on saving less than that.
+constexpr double cyclesOfCall = 30000;
+
 struct Upgrade {
   /// The error that it removes for each cycle that it adds.
   double rate;
@@ -99,7 +102,7 @@ private:
   ErrorGoals goals_;
   std::vector<const Choice *> chosen_;
   std::priority_queue<Upgrade> upgrades_;
-  double cycles_ = 0;
+  double cycles_ = cyclesOfCall;
   double error_ = 0;
   double spare_ = 0;
 };

@@ -10,6 +10,7 @@ namespace qc {
 
 class Seeds {
 public:
+  Seeds() = default;
   /// Takes the parts whose shape a sample alone tells. `graph` outlives this.
   Seeds(const Graph &graph, const std::vector<StatePair> &states);
 
