@@ -264,7 +264,7 @@ def main() -> int:
     options.add_counts(parser, ("--weight-reach", 127, "the largest weight code"))
     arguments = parser.parse_args()
     torch.backends.quantized.engine = "fbgemm"
-    warnings.filterwarnings("ignore", module="torch")
+    warnings.filterwarnings("ignore", message="torch.quantize_per_tensor")
     with tempfile.TemporaryDirectory() as work:
         rows = [
             row

@@ -3,8 +3,8 @@ qc_library(CPU
           Instructions.cpp Jit.cpp LoopNest.cpp MachineCode.cpp Microkernel.cpp Narrowing.cpp
           Operations.cpp PackedProduct.cpp PackedWeights.cpp ProductCosts.cpp ProductEpilogue.cpp
           ProductPlan.cpp ProductView.cpp Reductions.cpp SafeRuns.cpp Schedule.cpp StepEmitter.cpp
-          StreamedProduct.cpp TapPairs.cpp Target.cpp TileLoop.cpp TransposingMap.cpp
-          WeightMatrix.cpp Winograd.cpp WinogradPlan.cpp WinogradWeights.cpp
+          StreamedProduct.cpp TapPairs.cpp Target.cpp TileLoop.cpp TileStep.cpp TransposingMap.cpp
+          WeightMatrix.cpp Winograd.cpp WinogradPatches.cpp WinogradPlan.cpp WinogradWeights.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Runtime qc::LLVM)
 

@@ -154,9 +154,9 @@ std::vector<Value *> emitFence(llvm::IRBuilderBase &builder, const Target &targe
   // Constants may still leave the loop around it.
   call->addFnAttr(llvm::Attribute::WillReturn);
   call->setDoesNotThrow();
-  std::vector<Value *> fenced;
+  std::vector<Value *> fenced(types.size());
   for (unsigned i = 0; i < types.size(); ++i)
-    fenced.push_back(types.size() == 1 ? call : builder.CreateExtractValue(call, i));
+    fenced[i] = types.size() == 1 ? call : builder.CreateExtractValue(call, i);
   return fenced;
 }
 

@@ -1,13 +1,10 @@
 #include "Microkernel.h"
 
-#include <llvm/IR/Module.h>
+#include "TileStep.h"
 
 namespace qc::cpu {
 namespace {
 
-using enum DotMethod;
-
-constexpr int64_t cacheLine = 64;
 /// A run up to this long is written out, so that its first products need no addition.
 constexpr int64_t maxUnrolledRun = 16;
 constexpr int64_t stepsPerRound = 4;
@@ -17,8 +14,8 @@ public:
   MicrokernelEmitter(StepEmitter &step, const Microkernel &kernel)
       : step_(step), kernel_(kernel), format_(kernel.format), lanes_(step.target().lanes()),
         columns_(kernel.vectors * lanes_), size_(kernel.rows * kernel.vectors),
-        laneType_(
-            step.typeOf(format_.method == Floats ? ElemKind::Float32 : ElemKind::Int32, lanes_)),
+        laneType_(step.typeOf(
+            format_.method == DotMethod::Floats ? ElemKind::Float32 : ElemKind::Int32, lanes_)),
         sumType_(format_.hasWideSums() ? step.typeOf(ElemKind::Float64, lanes_) : laneType_) {}
 
   void emit(const Microkernel::Operands &operands) {
@@ -212,7 +209,7 @@ private:
     for (int i = 0; i < size_; ++i)
       finish(i, format_.hasWideSums()
                     ? step_.CreateFAdd(step_.CreateSIToFP(at.sums[i], sumType_), read(earlier, i))
-                    : step_.CreateAdd(addPairs(at.sums[i]), read(earlier, i)));
+                    : step_.CreateAdd(addWordPairs(step_, at.sums[i]), read(earlier, i)));
     at.sums.clear();
   }
 
@@ -229,118 +226,11 @@ private:
       for (int64_t line = ceilDiv(lines * position, steps); line * steps < lines * (position + 1);
            ++line)
         step_.prefetch(step_.advance(at.ahead, line * cacheLine));
-      for (int part = 0; part < weightParts(format_.method); ++part)
-        addStep(
-            at.sums, [&](int row) { return loadInput(at, row, position, part); },
-            [&](int vector) { return loadWeights(at, storage, vector, position, part); });
+      addStep(step_, kernel_, {rows_, at.input, at.weights, storage}, position, at.sums);
     }
     at.weights = step_.advance(at.weights, bytes);
     at.input = step_.plus(at.input, steps * stepBytes);
     at.ahead = step_.advance(at.ahead, step_.CreateMul(operands_.aheadPerStep, step_.index(steps)));
-  }
-
-  Value *asWords(Value *lanes) {
-    return step_.CreateBitCast(lanes, step_.typeOf(ElemKind::Int16, 2 * lanes_));
-  }
-  Value *asLanes(Value *packed) { return step_.CreateBitCast(packed, laneType_); }
-
-  Value *loadInput(const Cursor &at, int row, int64_t position, int part) {
-    Value *address = step_.advance(step_.advance(rows_[row], at.input), position * stepBytes);
-    Value *x = step_.CreateVectorSplat(lanes_, step_.load(laneType_->getScalarType(), address));
-    if (format_.method != WidenedBytes)
-      return x;
-    return asLanes(part == 0 ? step_.CreateAnd(asWords(x), 0xff) : step_.CreateLShr(asWords(x), 8));
-  }
-
-  Value *loadWeights(const Cursor &at, WeightStorage storage, int vector, int64_t position,
-                     int part) {
-    auto load = [&](int64_t row, int bytes) {
-      return step_.load(step_.typeOf(ElemKind::Int8, bytes * lanes_),
-                        step_.advance(at.weights, (row * columns_ + vector * lanes_) * bytes));
-    };
-    if (storage == WeightStorage::Plain)
-      return asLanes(load(position * weightParts(format_.method) + part, stepBytes));
-    if (storage == WeightStorage::Bytes && format_.method == WidenedBytes)
-      return asLanes(step_.CreateAShr(
-          step_.CreateShl(asWords(load(position, stepBytes)), part == 0 ? 8 : 0), 8));
-    if (storage == WeightStorage::Bytes)
-      return asLanes(step_.CreateSExt(load(position, stepBytes / 2),
-                                      step_.typeOf(ElemKind::Int16, 2 * lanes_)));
-    Value *both = load(position / 2, stepBytes);
-    Value *nibbles = step_.CreateAnd(step_.CreateLShr(both, position % 2 * 4), 0x0f);
-    return asLanes(step_.CreateSub(nibbles, llvm::ConstantInt::get(both->getType(), 8)));
-  }
-
-  /// Holds the operands of the tile's shorter side. Two multiplications and then their two
-  /// additions is the order that spreads best over a processor's units, and fences keep it.
-  void addStep(Values &sums, const std::function<Value *(int)> &inputOf,
-               const std::function<Value *(int)> &weightsOf) {
-    bool holdsWeights = kernel_.vectors <= kernel_.rows;
-    Values held;
-    for (int i = 0; i < std::min(kernel_.rows, kernel_.vectors); ++i)
-      held.push_back(holdsWeights ? weightsOf(i) : inputOf(i));
-    for (int outer = 0; outer < std::max(kernel_.rows, kernel_.vectors); ++outer) {
-      Value *passing = holdsWeights ? inputOf(outer) : weightsOf(outer);
-      for (size_t first = 0; first < held.size(); first += 2) {
-        std::vector<Term> terms;
-        for (size_t i = first; i < std::min(first + 2, held.size()); ++i)
-          terms.push_back(holdsWeights
-                              ? Term{&sums[outer * kernel_.vectors + i], passing, held[i]}
-                              : Term{&sums[i * kernel_.vectors + outer], held[i], passing});
-        addTerms(terms);
-      }
-    }
-  }
-
-  struct Term {
-    Value **sum; ///< Null at the start of a run.
-    Value *input;
-    Value *weights;
-  };
-
-  void addTerms(const std::vector<Term> &terms) {
-    Values results;
-    for (const Term &term : terms)
-      results.push_back(format_.isFused ? multiplyAndAdd(term) : multiply(term));
-    if (!format_.isFused && *terms[0].sum) {
-      results = emitFence(step_, step_.target(), results);
-      for (size_t i = 0; i < terms.size(); ++i)
-        results[i] = add(*terms[i].sum, results[i]);
-    }
-    results = emitFence(step_, step_.target(), results);
-    for (size_t i = 0; i < terms.size(); ++i)
-      *terms[i].sum = results[i];
-  }
-
-  Value *multiplyAndAdd(const Term &term) {
-    Value *sum = *term.sum ? *term.sum : llvm::Constant::getNullValue(laneType_);
-    if (format_.method == Floats)
-      return step_.addProduct(sum, term.input, term.weights);
-    return step_.primitive(format_.method == Bytes ? Primitive::DotBytes : Primitive::DotWords,
-                           {sum, term.input, term.weights});
-  }
-
-  Value *multiply(const Term &term) {
-    if (format_.method == Floats)
-      return step_.CreateFMul(term.input, term.weights);
-    if (format_.method != BytePairs)
-      return step_.primitive(Primitive::MultiplyWordPairs, {term.input, term.weights});
-    Value *pairs = step_.primitive(Primitive::MultiplyBytePairs, {term.input, term.weights});
-    return format_.runLength == 1 ? addPairs(pairs) : pairs;
-  }
-
-  Value *add(Value *sum, Value *product) {
-    if (format_.method == Floats)
-      return step_.CreateFAdd(sum, product);
-    if (format_.method == BytePairs && format_.runLength > 1)
-      return asLanes(step_.CreateAdd(asWords(sum), asWords(product)));
-    return step_.CreateAdd(sum, product);
-  }
-
-  /// The sum of each lane's two words.
-  Value *addPairs(Value *words) {
-    return step_.primitive(Primitive::MultiplyWordPairs,
-                           {words, llvm::ConstantInt::get(laneType_, 0x10001)});
   }
 
   StepEmitter &step_;

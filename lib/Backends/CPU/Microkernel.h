@@ -7,6 +7,8 @@
 
 namespace qc::cpu {
 
+inline constexpr int64_t cacheLine = 64;
+
 struct Microkernel {
   PanelFormat format;
   int rows;

@@ -21,7 +21,7 @@ public:
                   ProductView::ColumnAxis, columns_, plan.tileRows, format_.sumKind()) {
     // One stride for most products lets them share microkernels. The odd cache line keeps their
     // rows apart in the cache's sets.
-    sumsRowStride_ = roundUp(plan_.blockColumns, 256) * format_.sumBytes() + 64;
+    sumsRowStride_ = roundUp(plan_.blockColumns, 256) * format_.sumBytes() + cacheLine;
   }
 
   StepShape emit() {

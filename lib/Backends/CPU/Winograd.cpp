@@ -2,60 +2,20 @@
 
 #include "Microkernel.h"
 #include "ProductEpilogue.h"
+#include "WinogradPatches.h"
 #include "WinogradWeights.h"
-
-#include <bit>
 
 namespace qc::cpu {
 namespace {
 
 enum Axis { ImageAxis, DownAxis, AcrossAxis, ColumnAxis };
 
-constexpr int64_t cacheLine = 64;
 /// The weights that stay in the first-level cache while a batch's rows pass, and how far ahead of
 /// them the next are fetched.
 constexpr int64_t stretchBytes = 8 << 10;
 constexpr int64_t prefetchBytes = 16 << 10;
 /// Fewer tiles than this share out badly among threads.
 constexpr int64_t enoughTiles = 8;
-
-/// Integer lanes, for WinogradAxis.
-struct Lanes {
-  StepEmitter *step;
-  Value *value;
-
-  Lanes operator+(const Lanes &other) const { return {step, step->CreateAdd(value, other.value)}; }
-  Lanes operator-(const Lanes &other) const { return {step, step->CreateSub(value, other.value)}; }
-  Lanes operator<<(int bits) const { return {step, step->CreateShl(value, bits)}; }
-};
-
-/// Applies `down` to each column of a grid, and `across` to each row of the result.
-void transformGrid(int height, int width, const std::function<Lanes(int, int)> &load,
-                   const std::function<std::vector<Lanes>(const std::vector<Lanes> &)> &down,
-                   const std::function<std::vector<Lanes>(const std::vector<Lanes> &)> &across,
-                   const std::function<void(int, int, Value *)> &store) {
-  std::vector<std::vector<Lanes>> rows;
-  for (int x = 0; x < width; ++x) {
-    std::vector<Lanes> column;
-    for (int y = 0; y < height; ++y)
-      column.push_back(load(y, x));
-    column = down(column);
-    rows.resize(column.size());
-    for (size_t y = 0; y < column.size(); ++y)
-      rows[y].push_back(column[y]);
-  }
-  for (int y = 0; y < std::ssize(rows); ++y)
-    for (int x = 0; const Lanes &result : across(rows[y]))
-      store(y, x++, result.value);
-}
-
-/// Modulo 2^32, by Newton's method.
-uint32_t inverseOf(uint32_t odd) {
-  uint32_t inverse = odd;
-  while (inverse * odd != 1)
-    inverse *= 2 - inverse * odd;
-  return inverse;
-}
 
 class WinogradEmitter {
 public:
@@ -153,15 +113,14 @@ private:
       Value *from = step_.advance(corner, step_.times(vector, words));
       Value *to = step_.advance(
           inputs_, step_.multiplyAdd(patch, inputPatchBytes_, step_.times(vector, 2 * words)));
-      transformGrid(
-          plan_.down.points(), plan_.across.points(),
+      transformInputPatch(
+          step_, plan_,
           [&](int y, int x) {
             Value *bytes = step_.load(step_.typeOf(ElemKind::UInt8, words),
                                       step_.advance(step_.advance(from, across[x]), down[y]));
-            return Lanes{&step_, step_.CreateZExt(bytes, step_.typeOf(ElemKind::Int16, words))};
+            return step_.CreateZExt(bytes, step_.typeOf(ElemKind::Int16, words));
           },
-          [&](const auto &x) { return plan_.down.transformInput(x); },
-          [&](const auto &x) { return plan_.across.transformInput(x); },
+
           [&](int y, int x, Value *point) {
             step_.CreateStore(
                 point, step_.advance(to, (y * plan_.across.points() + x) * inputPointBytes_));
@@ -256,26 +215,20 @@ private:
     Value *from = step_.advance(
         products_, step_.multiplyAdd(patch, productPatchBytes_, step_.times(inBlock, stepBytes)));
     Value *to = step_.advance(sums_, step_.times(inBlock, stepBytes));
-    int twos = std::countr_zero<unsigned>(plan_.factor());
-    transformGrid(
-        plan_.down.points(), plan_.across.points(),
+    Value *column = step_.CreateNSWAdd(firstColumn, inBlock);
+    transformOutputPatch(
+        step_, plan_,
         [&](int y, int x) {
           Value *point = step_.load(
               type, step_.advance(from, (y * plan_.across.points() + x) * productPointBytes_));
           if (starts_ && y == WinogradAxis::commonPoint && x == WinogradAxis::commonPoint)
             point = step_.CreateAdd(
-                point,
-                step_.load(type, step_.advance(starts_,
-                                               step_.times(step_.CreateNSWAdd(firstColumn, inBlock),
-                                                           stepBytes))));
-          return Lanes{&step_, point};
+                point, step_.load(type, step_.advance(starts_, step_.times(column, stepBytes))));
+          return point;
         },
-        [&](const auto &points) { return plan_.down.transformOutput(points); },
-        [&](const auto &points) { return plan_.across.transformOutput(points); },
-        [&](int y, int x, Value *scaled) {
-          Value *shifted = step_.CreateMul(
-              scaled, llvm::ConstantInt::get(type, inverseOf(plan_.factor() >> twos)));
-          step_.CreateStore(step_.CreateAShr(shifted, twos),
+
+        [&](int y, int x, Value *sum) {
+          step_.CreateStore(sum,
                             step_.advance(to, (y * plan_.across.outputs + x) * productPointBytes_));
         });
   }

@@ -1,0 +1,20 @@
+// Winograd's transforms of one patch, as code for a vector of channels.
+#pragma once
+
+#include "StepEmitter.h"
+#include "WinogradPlan.h"
+
+namespace qc::cpu {
+
+/// By row and column within the patch.
+using PatchLoad = std::function<Value *(int, int)>;
+using PatchStore = std::function<void(int, int, Value *)>;
+
+/// From bytes that are widened to 16 bits, to points.
+void transformInputPatch(StepEmitter &step, const WinogradPlan &plan, const PatchLoad &load,
+                         const PatchStore &store);
+/// From each point's products to the exact sums.
+void transformOutputPatch(StepEmitter &step, const WinogradPlan &plan, const PatchLoad &load,
+                          const PatchStore &store);
+
+} // namespace qc::cpu
