@@ -1,4 +1,5 @@
 qc_library(Kernel
-  SOURCES AssignLayouts.cpp Evaluate.cpp Expr.cpp Fusion.cpp Index.cpp Kernel.cpp Layout.cpp Math.cpp
-          MemoryPlan.cpp Program.cpp QuantizedMath.cpp Range.cpp Simplify.cpp TileLoops.cpp
+  SOURCES AssignLayouts.cpp Evaluate.cpp Expr.cpp Fusion.cpp Index.cpp IndexMaps.cpp Kernel.cpp
+          Layout.cpp Math.cpp MemoryPlan.cpp Program.cpp QuantizedMath.cpp Range.cpp Simplify.cpp
+          TileLoops.cpp
   PUBLIC qc::Tensor)

@@ -1,3 +1,4 @@
+#include "IndexMaps.h"
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
 
@@ -57,59 +58,10 @@ std::vector<std::string> joinedResults(const Kernel &earlier, const Kernel &late
 
 int64_t largestPointCount(const Shape &extents) { return product(capacityOf(extents)); }
 
-/// The values of a map's axes at which its one store writes `index`, if that can be worked out: the
-/// store's index must be a rearrangement of the axes, some of which it may merge if `mayMerge`.
-std::optional<Exprs> invertStore(const Kernel &map, const Exprs &index, bool mayMerge = false) {
-  Exprs axes(map.rank());
-  for (size_t dim = 0; dim < index.size(); ++dim) {
-    const Expr &written = map.stores[0].index[dim];
-    Exprs merged = axesOver(map.extents);
-    std::erase_if(merged, [&](const Expr &axis) {
-      return axis.isConstant() || !written.usesAxis(axis.axisPosition());
-    });
-    Shape extents;
-    for (const Expr &axis : merged)
-      extents.push_back(axis.dim());
-    if (!written.isConstant() &&
-        (written != flattenIndex(merged, extents) || (merged.size() > 1 && !mayMerge)))
-      return std::nullopt;
-    Exprs parts = unflattenIndex(index[dim], extents);
-    for (size_t i = 0; i < merged.size(); ++i)
-      axes[merged[i].axisPosition()] = parts[i];
-  }
-  return axes;
-}
-
-/// invertStore() for a map that keeps the row-major order of its points, as a reshape does.
-std::optional<Exprs> invertReshape(const Kernel &map, const Shape &stored, const Exprs &index) {
-  LinearIndex moved(flattenIndex(map.stores[0].index, stored));
-  moved.add(flattenIndex(axesOver(map.extents), map.extents), -1);
-  if (!isStatic(stored) || !moved.terms.empty() || moved.constant != 0)
-    return std::nullopt;
-  return unflattenIndex(flattenIndex(index, stored), map.extents);
-}
-
-bool divides(const Exprs &index) {
-  bool found = false;
-  forEachNode(index, [&](const Expr &node) {
-    found |= node.op() == ExprOp::Div || node.op() == ExprOp::Rem;
-  });
-  return found;
-}
-
 bool isStreamedProduct(const Program &program, const Kernel &kernel) {
   const auto *contraction = std::get_if<Contraction>(&kernel.form);
   return contraction && !program.buffer(contraction->weights.buffer).contents &&
          contraction->extents.size() == 1 && ContractionAxes(kernel).column;
-}
-
-/// The dimension that goes a step for each step along the axis, if no other one moves.
-std::optional<size_t> dimFollowing(const Exprs &index, int axis) {
-  auto moves = [&](const Expr &at) { return at.usesAxis(axis); };
-  auto found = std::ranges::find_if(index, moves);
-  if (std::ranges::count_if(index, moves) != 1 || LinearIndex(*found).strideAlong(axis) != 1)
-    return std::nullopt;
-  return found - index.begin();
 }
 
 class Fusion {

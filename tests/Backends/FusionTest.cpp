@@ -136,7 +136,7 @@ TEST(ComputedWeights, AreExactInEveryForm) {
 TEST(TransposingMap, MovesEveryElement) {
   Random random(3);
   for (const auto &[extents, algorithm] : {std::pair(Extents{2, 3, 45}, "transposing map, 3x32"),
-                                           {{2, 19, 21}, "transposing map, 8x8"}}) {
+                                           {{2, 19, 301}, "transposing map, 8x8"}}) {
     Tensor x = random.floats(extents);
     Array turned({extents[0], extents[2], extents[1]},
                  [all = Array(x)](const Extents &i) { return all({i[0], i[2], i[1]}); });
@@ -215,7 +215,7 @@ Graph groupedAttention(const Dim &length) {
 
 TEST(TileLoop, TakesAttentionAHeadAtATime) {
   for (const auto &[length, lengths] :
-       {std::pair(Dim(101), Ints{101}), {Dim::symbol("n", {1, 300}), {1, 7, 131}}}) {
+       {std::pair(Dim(101), Ints{101}), {Dim::symbol("n", {1, 300}), {1, 3, 7, 131}}}) {
     std::string algorithms = expectInterpretersBytes(groupedAttention(length), lengths);
     // One step quantizes each input, up to three make the mask, and none copies a head.
     EXPECT_LE(std::ranges::count(algorithms, '\n'), 7) << algorithms;

@@ -56,6 +56,28 @@ TEST(ThreadPool, RunsEveryTileOnce) {
   }
 }
 
+constexpr int64_t scratchBytes = 128;
+
+/// Counts the tiles during which another thread wrote to this one's scratch memory.
+void holdScratch(const QcFrame *frame, int64_t first, int64_t end) {
+  for (int64_t tile = first; tile < end; ++tile) {
+    std::memset(frame->scratch, static_cast<char>(tile), scratchBytes);
+    std::this_thread::yield();
+    stateOf<std::atomic<int>>(frame) += std::count(frame->scratch, frame->scratch + scratchBytes,
+                                                   static_cast<char>(tile)) != scratchBytes;
+  }
+}
+
+TEST(ThreadPool, GivesEachThreadItsOwnScratchMemory) {
+  Steps steps = {{holdScratch, 100, 1}};
+  QcModel model = modelOf(steps, 64);
+  model.scratchBytes = scratchBytes;
+  std::atomic<int> clashes = 0;
+  ASSERT_EQ(runOn(create(model, 4), &clashes), QcOk);
+  EXPECT_EQ(clashes, 0);
+  EXPECT_GE(qcWorkspaceSize(&model), 64 + scratchBytes);
+}
+
 constexpr int64_t rowLength = 501;
 using Rows = std::array<std::array<int, rowLength>, 2>;
 

@@ -263,7 +263,7 @@ private:
   }
 
   /// One row of a panel. It goes in powers of two, the widths for which LLVM narrows and stores
-  /// well, or a column at a time in a run that has fewer columns than a panel.
+  /// well, or a few columns at a time in a run that has fewer columns than a panel.
   void emitEpilogue(const Values &axes, int64_t panelColumns, Value *sums) {
     auto pointsAt = [&](Value *column, int lanes) {
       return VectorPoints{
@@ -272,6 +272,14 @@ private:
           lanes,
           step_.load(step_.typeOf(sumKind_, lanes), entry(sums, column, sizeOf(sumKind_))),
           isMultiple(columns_, lanes) && panelColumns % lanes == 0};
+    };
+    constexpr int fewLanes = 4;
+    auto emitNarrow = [&](int lanes) {
+      step_.loop(ceilDiv(columns_, lanes), [&](Value *vector) {
+        ExprEmitter(step_, pointsAt(step_.blockStart(vector, lanes, columns_), lanes))
+            .emitStores(stores_);
+      });
+      return Values();
     };
     int64_t count = std::min(panelColumns, columns_.bounds().highest);
     int64_t widest =
@@ -286,10 +294,9 @@ private:
           return emitStoresAt(step_, vectors, stores_), Values();
         },
         [&] {
-          step_.loop(columns_, [&](Value *column) {
-            ExprEmitter(step_, pointsAt(column, 1)).emitStores(stores_);
-          });
-          return Values();
+          return step_.ifAtLeast(
+              columns_, fewLanes, [&] { return emitNarrow(fewLanes); },
+              [&] { return emitNarrow(1); });
         });
   }
 

@@ -12,6 +12,9 @@ enum Axis { OuterAxis, WrittenAxis, ReadAxis };
 /// Up to this many whole rows are interleaved into one long store.
 constexpr int64_t maxInterleaved = 4;
 
+/// A few rows are read this far at a time, which the processor can fetch ahead.
+constexpr int64_t stripLength = 256;
+
 struct Block {
   int rows;  ///< Along WrittenAxis.
   int lanes; ///< Along ReadAxis.
@@ -79,16 +82,21 @@ std::optional<StepShape> emitTransposingMap(StepEmitter &step, const Kernel &ker
     return std::nullopt;
 
   Exprs axes(kernel.rank());
-  Shape tiles = {mergeAxes(kernel, outer, OuterAxis, axes),
-                 ceilDiv(mergeAxes(kernel, {*read}, ReadAxis, axes), block->lanes)};
+  Dim blocks = ceilDiv(mergeAxes(kernel, {*read}, ReadAxis, axes), block->lanes);
+  int64_t stripBlocks = stripLength / block->lanes;
+  Shape tiles = {mergeAxes(kernel, outer, OuterAxis, axes), ceilDiv(blocks, stripBlocks)};
   mergeAxes(kernel, {*written}, WrittenAxis, axes);
   Store store = withAxes(kernel, axes).stores[0];
   step.forEachTile([&](Value *tile) {
     Values at = step.split(tile, tiles);
+    Value *first = step.CreateNSWMul(at[1], step.index(stripBlocks));
+    Value *end = step.CreateNSWAdd(first, step.partOf(blocks, first, stripBlocks));
     step.loop(ceilDiv(rows, block->rows), [&](Value *row) {
-      emitBlock(step, store, *block,
-                {at[0], step.blockStart(row, block->rows, rows),
-                 step.blockStart(at[1], block->lanes, length)});
+      step.loop(first, end, [&](Value *along) {
+        emitBlock(step, store, *block,
+                  {at[0], step.blockStart(row, block->rows, rows),
+                   step.blockStart(along, block->lanes, length)});
+      });
     });
   });
   double registers =
