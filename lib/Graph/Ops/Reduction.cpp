@@ -95,12 +95,14 @@ void lowerSoftmax(NodeLowering &node) {
   // Subtracting the row's largest element keeps exp from overflowing.
   Expr element = node.read(0, view.operandIndex);
   BufferId largest = reduceInto("max", ExprOp::Max, element);
-  BufferId sum =
-      reduceInto("sum", ExprOp::Add, exp(element - program.load(largest, axesOver(view.kept))));
-  Exprs row = node.resultAxes();
+  Exprs all = node.resultAxes();
+  Exprs row = all;
   row.erase(row.begin() + axis);
-  Expr shifted = node.read(0, node.resultAxes()) - program.load(largest, row);
-  node.fill(node.node().is("Softmax") ? exp(shifted) / program.load(sum, row)
+  Expr shifted = node.read(0, all) - program.load(largest, row);
+  BufferId powers = node.temporary("exp", shifted.kind(), node.resultShape());
+  node.add({.extents = node.resultShape(), .stores = {{powers, all, exp(shifted)}}});
+  BufferId sum = reduceInto("sum", ExprOp::Add, program.load(powers, view.operandIndex));
+  node.fill(node.node().is("Softmax") ? program.load(powers, all) / program.load(sum, row)
                                       : shifted - log(program.load(sum, row)));
 }
 
