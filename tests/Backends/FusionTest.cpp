@@ -177,6 +177,7 @@ TEST(RoughFunctions, StayCloseToTheirFormulas) {
 std::string expectInterpretersBytes(const Graph &graph, const Ints &lengths) {
   Random random(4);
   std::vector<Runner> runners;
+  runners.reserve(widths.size());
   for (const RunOptions &setup : widths)
     runners.push_back(must(Runner::create(graph, setup)));
   std::vector<Tensor> inputs;

@@ -128,6 +128,26 @@ def test_one_compile_serves_a_range(scratch, rng):
         np.testing.assert_allclose(y, run_onnxruntime(model, {"x": x})[0], atol=1e-5)
 
 
+def test_a_compiled_model_attends_in_its_threads_scratch_memory(scratch, rng):
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["keys"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["x", "keys"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["weights"], axis=2),
+        helper.make_node("MatMul", ["weights", "x"], ["y"]),
+    ]
+    shape = [8, "length", WIDTH]
+    model = save_model(
+        scratch / "model.onnx", nodes, [value_info("x", shape)], [value_info("y", shape)]
+    )
+    net = Compiled(model, scratch / "net", "--dim", "length=1..300")
+    for length in (300, 1, 37):
+        x = rng.normal(scale=0.5, size=(8, length, WIDTH)).astype(np.float32)
+        assert net.set_dim("length", length) == OK
+        status, y = net.run(x)
+        assert status == OK
+        np.testing.assert_allclose(y, run_onnxruntime(model, {"x": x})[0], atol=1e-5)
+
+
 def test_a_state_that_does_not_exist_is_named(decoder):
     assert "no output 'nothing'" in fail(
         "qc-run", decoder, "--data", "streams", "--state", "nothing=sum"

@@ -43,9 +43,9 @@ Value *packBytes(StepEmitter &step, Value *wide, int first, int count, const Nar
           ? step.CreateIntrinsic(hasSign ? x86_sse2_packsswb_128 : x86_sse2_packuswb_128, {},
                                  {step.lanesOf(words[0], 0, 8), step.lanesOf(words[0], 8, 8)})
           : step.CreateIntrinsic(hasSign ? x86_avx2_packsswb : x86_avx2_packuswb, {}, words);
-  std::vector<int> order;
+  std::vector<int> order(count);
   for (int lane = 0; lane < count; ++lane)
-    order.push_back(lane / 4 % 2 * count / 2 + lane / 8 * 4 + lane % 4);
+    order[lane] = lane / 4 % 2 * count / 2 + lane / 8 * 4 + lane % 4;
   return step.CreateShuffleVector(bytes, order);
 }
 
