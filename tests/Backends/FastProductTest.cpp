@@ -142,6 +142,31 @@ TEST(FastProduct, LargeMatricesGetTheFormatThatTheirCodesAllow) {
   }
 }
 
+TEST(FastProduct, OneOrTwoRowsReadTwoPanelsAtOnce) {
+  Random random(13);
+  // The last block has too few panels for that, and ends in a part of one.
+  constexpr int64_t columns = 611, depth = 512;
+  Quantization blocks{
+      Int8, Floats(columns * depth / 32, 1), std::vector<int32_t>(columns * depth / 32), 1, 32,
+      true};
+  for (size_t i = 0; i < blocks.scales.size(); ++i)
+    blocks.scales[i] = static_cast<float>(1 + i % 3);
+  Trial t;
+  for (const auto &[input, grid, reach] : {std::tuple(UInt8, unscaled(Int8), 16),
+                                           {UInt8, unscaled(Int8), 127},
+                                           {UInt8, blocks, 7},
+                                           {UInt8, blocks, 30},
+                                           {Int16, unscaled(Int16), 1000}}) {
+    Tensor x = random.integers(Type(unscaled(input, 3), {random.integer(1, 2), depth}));
+    Tensor w = random.integers(Type(grid, {columns, depth}), -reach, reach);
+    Array real({columns, depth}, w.toVector<double>());
+    for (size_t i = 0; grid.isBlocked && i < real.values.size(); ++i)
+      real.values[i] *= blocks.scales[i / 32];
+    t.expect(t.fullyConnected(t.given(x), t.constant(w)), linear(x, real));
+  }
+  t.check({on("haswell", 2), on("cascadelake")});
+}
+
 TEST(FastProduct, SixteenBitsRunAsWords) {
   struct Case {
     Quantization input, weights;

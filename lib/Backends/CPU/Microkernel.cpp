@@ -13,7 +13,7 @@ class MicrokernelEmitter {
 public:
   MicrokernelEmitter(StepEmitter &step, const Microkernel &kernel)
       : step_(step), kernel_(kernel), format_(kernel.format), lanes_(step.target().lanes()),
-        columns_(kernel.vectors * lanes_), size_(kernel.rows * kernel.vectors),
+        columns_(kernel.vectors * lanes_), size_(kernel.rows * kernel.width()),
         laneType_(step.typeOf(
             format_.method == DotMethod::Floats ? ElemKind::Float32 : ElemKind::Int32, lanes_)),
         sumType_(format_.hasWideSums() ? step.typeOf(ElemKind::Float64, lanes_) : laneType_) {}
@@ -29,7 +29,7 @@ public:
       Value *input = at.input;
       Place sums{step_.advance(operands.sums,
                                step_.CreateNSWMul(panel, step_.index(kernel_.sumsPanelStride))),
-                 kernel_.sumsRowStride};
+                 kernel_.sumsRowStride, kernel_.twinDistance * kernel_.sumsPanelStride};
       at.weights = step_.advance(header, format_.headerBytes() * columns_);
       if (format_.hasBlocks)
         sumBlocks(at, sums);
@@ -53,6 +53,7 @@ private:
   struct Place {
     Value *first;
     int64_t rowStride;
+    int64_t twinStride;
   };
 
   using Finish = std::function<void(int, Value *)>;
@@ -83,9 +84,12 @@ private:
   }
 
   Value *addressIn(const Place &place, int i) {
-    return step_.advance(place.first, i / kernel_.vectors * place.rowStride +
-                                          i % kernel_.vectors * lanes_ * format_.sumBytes());
+    int vector = i % kernel_.width();
+    return step_.advance(place.first, i / kernel_.width() * place.rowStride +
+                                          vector / kernel_.vectors * place.twinStride +
+                                          vector % kernel_.vectors * lanes_ * format_.sumBytes());
   }
+  Place inPanel(Value *row) const { return {row, 0, kernel_.twinBytes(lanes_)}; }
   /// Volatile, or LLVM would move a tile into registers that there are not.
   Value *read(const Place &place, int i, llvm::Type *type = nullptr) {
     return step_.CreateAlignedLoad(type ? type : sumType_, addressIn(place, i), llvm::Align(1),
@@ -108,19 +112,20 @@ private:
     };
     std::optional<Place> starts;
     if (format_.hasHeader)
-      starts = {step_.advance(header, columns_ * stepBytes), 0};
+      starts = inPanel(step_.advance(header, columns_ * stepBytes));
     sumFrom(at, starts, sums, addSegments, [&](int i, Value *sum) { write(sums, i, sum); });
   }
 
   void sumBlocks(Cursor &at, const Place &totals) {
     llvm::Type *floats = step_.typeOf(ElemKind::Float32, lanes_);
-    Place sums{step_.onStack(llvm::ArrayType::get(sumType_, size_)), columns_ * stepBytes};
+    Place sums{step_.onStack(llvm::ArrayType::get(sumType_, size_)),
+               kernel_.width() * lanes_ * stepBytes, columns_ * stepBytes};
     for (int i = 0; i < size_; ++i)
       write(totals, i, llvm::Constant::getNullValue(floats));
     repeat(format_.segments, at, [&](Value *block) {
-      Place starts{at.weights, 0};
+      Place starts = inPanel(at.weights);
       Value *next = step_.advance(at.weights, format_.segmentBytes() * columns_);
-      Place scales{step_.advance(next, -columns_ * stepBytes), 0};
+      Place scales = inPanel(step_.advance(next, -columns_ * stepBytes));
       at.weights = step_.advance(at.weights, columns_ * stepBytes);
       at.input = step_.loadEntry(operands_.tables, block);
       auto addScaled = [&](int i, Value *sum) {
@@ -143,8 +148,8 @@ private:
     Values first;
     for (int i = 0; i < size_; ++i)
       first.push_back(!starts               ? llvm::Constant::getNullValue(sumType_)
-                      : i < kernel_.vectors ? read(*starts, i)
-                                            : first[i % kernel_.vectors]);
+                      : i < kernel_.width() ? read(*starts, i)
+                                            : first[i % kernel_.width()]);
     if (!format_.keepsSumsInMemory()) {
       at.sums = first;
       addAll();
@@ -221,7 +226,8 @@ private:
 
   void addRound(Cursor &at, int64_t steps, WeightStorage storage) {
     int64_t bytes = steps * format_.bytesPerStep() * columns_;
-    int64_t lines = ceilDiv(bytes, cacheLine * kernel_.sharers);
+    // The processor follows two streams better by itself.
+    int64_t lines = kernel_.twinDistance != 0 ? 0 : ceilDiv(bytes, cacheLine * kernel_.sharers);
     for (int64_t position = 0; position < steps; ++position) {
       for (int64_t line = ceilDiv(lines * position, steps); line * steps < lines * (position + 1);
            ++line)
@@ -261,7 +267,8 @@ std::string nameOf(const Microkernel &kernel) {
                     kernel.sumsRowStride,
                     kernel.sumsPanelStride,
                     kernel.inputPanelStride,
-                    kernel.sharers};
+                    kernel.sharers,
+                    kernel.twinDistance};
   return concat("microkernel.", join(fields, "."));
 }
 

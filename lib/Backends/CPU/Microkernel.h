@@ -18,8 +18,18 @@ struct Microkernel {
   int64_t sumsRowStride;
   int64_t sumsPanelStride;
   int64_t inputPanelStride = 0;
-  /// At least this many tiles share the fetching of the weights that come next.
+  /// At least this many tiles share the prefetching of the weights that come next.
   int64_t sharers = 1;
+  /// Unless it is 0, each panel is multiplied together with the one that many further on, since
+  /// memory serves two streams faster than one. The format then has no corrections.
+  int64_t twinDistance = 0;
+
+  /// Registers of sums in a row.
+  int width() const { return twinDistance == 0 ? vectors : 2 * vectors; }
+  /// From a panel's weights to its twin's.
+  int64_t twinBytes(int lanes) const {
+    return twinDistance * vectors * lanes * format.columnBytes();
+  }
 
   struct Operands {
     Value *rows; ///< An array with the address of each row.

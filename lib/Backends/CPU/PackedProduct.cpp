@@ -91,34 +91,34 @@ private:
                       ? step_.advance(panels, std::ssize(packed_.panels.bytes()))
                       : step_.advance(panels, step_.times(vectors, lanes_ * format_.columnBytes()));
     Value *whole = step_.CreateUDiv(vectors, step_.index(plan_.panelVectors));
-    // A tile of the full height is seldom alone.
+    // A taller tile is seldom alone.
     int64_t sharers =
         std::max<int64_t>(rowTiles_.bounds().lowest, height > 2 && !rowTiles_.isConstant() ? 2 : 1);
-    auto call = [&](int width, Value *first, Value *count) {
-      Microkernel{format_,
-                  height,
-                  width,
-                  sumsRowStride_,
-                  plan_.panelColumns * format_.sumBytes(),
-                  plan_.spansGroups ? view_.groupStride * sizeOf(view_.problem.input) : 0,
-                  sharers}
-          .call(step_,
-                {inputs_, step_.advance(panels, step_.times(first, panelBytes)), count,
-                 step_.advance(sums_, step_.times(first, plan_.panelColumns * format_.sumBytes())),
-                 tables_,
-                 step_.advance(next, step_.CreateAdd(step_.CreateMul(rowTile, share(blockBytes)),
-                                                     step_.CreateMul(first, share(panelBytes)))),
-                 share(ceilDiv(width * lanes_ * format_.columnBytes(), format_.steps()))});
+    int64_t sumsPanelStride = plan_.panelColumns * format_.sumBytes();
+    int64_t inputPanelStride =
+        plan_.spansGroups ? view_.groupStride * sizeOf(view_.problem.input) : 0;
+    auto call = [&](int width, Value *first, Value *count, int64_t twinDistance = 0) {
+      Microkernel kernel{format_,         height,           width,   sumsRowStride_,
+                         sumsPanelStride, inputPanelStride, sharers, twinDistance};
+      Value *ahead = step_.CreateAdd(step_.CreateMul(rowTile, share(blockBytes)),
+                                     step_.CreateMul(first, share(panelBytes)));
+      kernel.call(step_, {inputs_, step_.advance(panels, step_.times(first, panelBytes)), count,
+                          step_.advance(sums_, step_.times(first, sumsPanelStride)), tables_,
+                          step_.advance(next, ahead),
+                          share(ceilDiv(width * lanes_ * format_.columnBytes(), format_.steps()))});
     };
-    auto callWhole = [&] { call(plan_.panelVectors, step_.index(0), whole); };
-    int rest = static_cast<int>(ceilDiv(columns_, lanes_) % plan_.panelVectors);
-    if (rest == 0) {
-      callWhole();
-      return;
+    Value *done = step_.index(0);
+    int64_t twins = plan_.blockColumns / plan_.panelColumns / 2;
+    if (twins > 0 && sharers == 1 && height <= plan_.twinRows && !format_.hasCorrections) {
+      Value *fits = step_.CreateICmpSGE(whole, step_.index(2 * twins));
+      step_.ifThen(fits, [&] { call(plan_.panelVectors, done, step_.index(twins), twins); });
+      done = step_.CreateSelect(fits, step_.index(2 * twins), done);
     }
-    step_.ifThen(step_.CreateIsNotNull(whole), callWhole);
-    step_.ifThen(step_.CreateICmpNE(step_.times(whole, plan_.panelVectors), vectors),
-                 [&] { call(rest, whole, step_.index(1)); });
+    step_.ifThen(step_.CreateICmpNE(whole, done),
+                 [&] { call(plan_.panelVectors, done, step_.CreateNSWSub(whole, done)); });
+    if (int rest = static_cast<int>(ceilDiv(columns_, lanes_) % plan_.panelVectors))
+      step_.ifThen(step_.CreateICmpNE(step_.times(whole, plan_.panelVectors), vectors),
+                   [&] { call(rest, whole, step_.index(1)); });
   }
 
   StepEmitter &step_;

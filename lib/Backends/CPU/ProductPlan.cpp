@@ -176,9 +176,12 @@ ProductPlan planProduct(const Target &target, const ProductProblem &problem,
   StepCosts costs = costsOf(format);
   int64_t allRows = problem.rows;
   int64_t allVectors = ceilDiv(problem.columns, target.lanes());
+  bool isResident = problem.groups * problem.columns * format.columnBytes() <= blockBytes;
+  // A few rows wait for memory, and narrow panels can be read two at a time.
+  int64_t widest = std::min<int64_t>(allVectors, allRows <= 2 && !isResident ? 2 : maxPanelVectors);
   ProductPlan best{.format = format};
   for (int rows = 1; rows <= std::min<int64_t>(allRows, maxTileRows); ++rows)
-    for (int vectors = 1; vectors <= std::min<int64_t>(allVectors, maxPanelVectors); ++vectors) {
+    for (int vectors = 1; vectors <= widest; ++vectors) {
       // Other widths would need blocks of too many panels to fill whole epilogues.
       bool fillsEpilogues = vectors <= 4 || vectors == 8 || vectors == allVectors;
       if (!fillsEpilogues || registersFor(format, rows, vectors) > target.vectorRegisters())
@@ -195,7 +198,10 @@ ProductPlan planProduct(const Target &target, const ProductProblem &problem,
     }
   best.spansGroups = problem.hasAdjacentGroups && best.panelColumns == problem.columns;
   best.blockColumns = chooseBlockColumns(problem, best, target.lanes());
-  best.isResident = problem.groups * problem.columns * format.columnBytes() <= blockBytes;
+  best.isResident = isResident;
+  while (best.twinRows < 2 && !best.spansGroups &&
+         registersFor(format, best.twinRows + 1, 2 * best.panelVectors) <= target.vectorRegisters())
+    ++best.twinRows;
   best.fetchCycles = static_cast<double>(problem.groups * allVectors * target.lanes()) *
                      format.columnBytes() / fetchedBytesPerCycle;
   return best;

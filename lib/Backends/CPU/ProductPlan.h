@@ -47,6 +47,8 @@ struct ProductPlan {
   bool spansGroups = false;
   /// All weights together stay in the cache.
   bool isResident = false;
+  /// Tiles up to this height have the registers for two panels at once.
+  int twinRows = 0;
   double correctionsPerStep = 0;
 
   double cycles() const;

@@ -17,18 +17,18 @@ public:
   /// Holds the operands of the tile's shorter side. Two multiplications and then their two
   /// additions is the order that spreads best over a processor's units, and fences keep it.
   void addTo(Values &sums) {
-    bool holdsWeights = kernel_.vectors <= kernel_.rows;
+    bool holdsWeights = kernel_.width() <= kernel_.rows;
     Values held;
-    for (int i = 0; i < std::min(kernel_.rows, kernel_.vectors); ++i)
+    for (int i = 0; i < std::min(kernel_.rows, kernel_.width()); ++i)
       held.push_back(holdsWeights ? weightsOf(i) : inputOf(i));
-    for (int outer = 0; outer < std::max(kernel_.rows, kernel_.vectors); ++outer) {
+    for (int outer = 0; outer < std::max(kernel_.rows, kernel_.width()); ++outer) {
       Value *passing = holdsWeights ? inputOf(outer) : weightsOf(outer);
       for (size_t first = 0; first < held.size(); first += 2) {
         std::vector<Term> terms;
         for (size_t i = first; i < std::min(first + 2, held.size()); ++i)
           terms.push_back(holdsWeights
-                              ? Term{&sums[outer * kernel_.vectors + i], passing, held[i]}
-                              : Term{&sums[i * kernel_.vectors + outer], held[i], passing});
+                              ? Term{&sums[outer * kernel_.width() + i], passing, held[i]}
+                              : Term{&sums[i * kernel_.width() + outer], held[i], passing});
         addTerms(terms);
       }
     }
@@ -61,7 +61,9 @@ private:
     auto load = [&](int64_t row, int bytes) {
       return step_.load(
           step_.typeOf(ElemKind::Int8, bytes * lanes_),
-          step_.advance(operands_.weights, (row * kernel_.vectors + vector) * lanes_ * bytes));
+          step_.advance(operands_.weights,
+                        (row * kernel_.vectors + vector % kernel_.vectors) * lanes_ * bytes +
+                            vector / kernel_.vectors * kernel_.twinBytes(lanes_)));
     };
     if (storage == WeightStorage::Plain)
       return asLanes(load(position_ * weightParts(format_.method) + part_, stepBytes));
