@@ -110,7 +110,7 @@ def channels_first(layer: Layer) -> list[int]:
 
 
 def as_onnx(layer: Layer, operands: Operands) -> onnx.ModelProto:
-    constants = {
+    constants: dict[str, Tensor] = {
         "one": np.array(1, np.float32),
         "input_offset": np.array(INPUT_OFFSET, np.uint8),
         "weights": operands.weights,
