@@ -100,7 +100,9 @@ RealRange Ranges::choose(const std::string &name, ElemKind storage) const {
     range = spanning(range, times(needed->second, studyHeadroom));
   if (isScaled)
     return within(times(range, origin->second.first->margin), whole);
-  return spanning(within(range, spanning(whole, {})), likelyReach(tensor));
+  range = within(range, spanning(whole, {}));
+  // Rounding a scale up to a power of two leaves such room already.
+  return options_.schema == Schema::PowerOfTwo ? range : spanning(range, likelyReach(tensor));
 }
 
 Result<RealRange> Ranges::rangeOf(const std::string &name, ElemKind storage) const {
