@@ -61,6 +61,10 @@ Status Exporter::writeModel() {
     writer_.offerShape(tensors(input).stored, graph_.type(input).shape());
   }
   QC_TRY(writeNodes());
+  // Only a DequantizeLinear can say what an input's codes mean, so each has one.
+  for (ValueId input : graph_.inputs())
+    if (tensors(input).scale.empty())
+      QC_TRY(realOf(input));
   for (const Output &output : graph_.outputs()) {
     if (tensors(output.value).stored != output.name)
       writer_.add({"Identity", {tensors(output.value).stored}, {}, {output.name}});

@@ -54,6 +54,10 @@ Result<Scope::Operations> Scope::plan(const Body &body, const Texts &outerTensor
     if (operation->op == "DequantizeLinear" && operation->inputs.size() > 1)
       shared_.dequantizers.emplace(operation->inputs.front(), operation);
   }
+  // One that no output needs still says what an input's codes mean.
+  for (const Operation &operation : body.operations)
+    if (operation.op == "DequantizeLinear" && operation.inputs.size() > 1)
+      shared_.dequantizers.emplace(operation.inputs.front(), &operation);
   return operations;
 }
 
