@@ -5,6 +5,7 @@
 
 #include "qc/Quantization/IoTypes.h"
 #include "qc/Support/StandardFloats.h"
+#include "qc/Tensor/Codes.h"
 
 #include <algorithm>
 
@@ -16,6 +17,14 @@ bool hasSizeFromData(const Graph &graph, ValueId value) {
   for (const Dim &dim : graph.type(value).shape())
     dim.collectSymbols(names);
   return !std::ranges::includes(graph.freeDims(), names);
+}
+
+/// An output that holds codes rounds all its parts with one scale.
+Tensor asInOutput(const Tensor &values, const OutputPart &part, std::span<const Tensor> outputs) {
+  const Type &output = outputs[part.output].type();
+  bool isRounded = part.isMoved && values.kind() == ElemKind::Float32 && output.isQuantized() &&
+                   !output.quantization().axis;
+  return isRounded ? quantizeTensor(values, output.quantization()) : values;
 }
 
 } // namespace
@@ -37,7 +46,7 @@ Result<FidelityMeter::Shown> FidelityMeter::show(Graph graph) const {
   for (const Output &output : graph.outputs())
     prefix.resize(std::max(prefix.size(), output.name.size()), '#');
   std::vector<std::optional<size_t>> positions;
-  for (auto [output, part] : parts_) {
+  for (auto [output, part, isMoved] : parts_) {
     const Value &wanted = reference_->value(part);
     std::optional<ValueId> found = graph.findValue(wanted.name);
     if (part == reference_->outputs()[output].value) {
@@ -75,7 +84,8 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
     }
     for (size_t i = 0; i < parts_.size(); ++i)
       if (other.positions[i] >= outputs.size())
-        ofParts[i].add(right[*shown_->positions[i]], ours[*other.positions[i]]);
+        ofParts[i].add(right[*shown_->positions[i]],
+                       asInOutput(ours[*other.positions[i]], parts_[i], ours));
     return watcher ? watcher(sample, right, ours) : Status();
   };
   QC_TRY(forEachSample(samples, {&shown_->runner, &other.runner}, "comparing", progress, compare));

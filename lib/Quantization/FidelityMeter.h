@@ -11,7 +11,7 @@ public:
   /// `reference` outlives the result.
   static Result<FidelityMeter> create(const Graph &reference, RunOptions options);
 
-  const std::vector<OutputPart> &parts() const { return parts_; }
+  
 
   /// Gets each sample with both models' results, which start with their outputs.
   using Watcher = std::function<Status(const Sample &, std::span<const Tensor> right,

@@ -13,6 +13,10 @@ std::vector<Reach> reachOfProducts(const Graph &graph) {
     Reach reach = Reach::None;
     for (ValueId operand : node.operands)
       reach = std::max(reach, reaches[indexOf(operand)]);
+    // Choosing between computed values mostly spells a continuous function, such as a clamp.
+    if (node.is("Where") && std::max(reaches[indexOf(node.operands[1])],
+                                     reaches[indexOf(node.operands[2])]) == Reach::Smooth)
+      reach = Reach::Smooth;
     // A lookup may read a table that is stored in codes.
     bool looksUp = node.is("Gather") && graph.constant(node.operands[0]) && reach == Reach::None;
     if (factorCount(node) > 0 || !node.bodies.empty() || looksUp || node.is("EmbeddingBag"))
@@ -25,8 +29,27 @@ std::vector<Reach> reachOfProducts(const Graph &graph) {
   return reaches;
 }
 
-bool onlyRearranges(const Node &node) {
-  return node.is("Reshape") || node.is("Transpose") || node.is("Identity") || node.is("Cast");
+/// The Concat from whose result `value` is made by only moving elements or changing each alone.
+/// Clears `isMoved` in the second case.
+const Node *joinOf(const Graph &graph, const std::vector<Reach> &reaches, ValueId value,
+                   bool &isMoved) {
+  for (const Node *node = graph.producer(value); node; node = graph.producer(value)) {
+    if (node->is("Concat"))
+      return node;
+    std::set<ValueId> reached;
+    for (ValueId operand : node->operands)
+      if (reaches[indexOf(operand)] != Reach::None && isFloat(graph.type(operand).real().kind()))
+        reached.insert(operand);
+    if (reached.size() != 1 || factorCount(*node) > 0 || !node->bodies.empty())
+      break;
+    bool keepsShape = graph.type(*reached.begin()).shape() == graph.type(value).shape();
+    if (node->op->rule != QuantRule::PassesThrough &&
+        (!keepsShape || node->attributes.contains("axis")))
+      break;
+    isMoved &= node->op->rule == QuantRule::PassesThrough;
+    value = *reached.begin();
+  }
+  return nullptr;
 }
 
 } // namespace
@@ -35,22 +58,21 @@ std::vector<OutputPart> findOutputParts(const Graph &graph) {
   std::vector<Reach> reaches = reachOfProducts(graph);
   std::vector<OutputPart> parts;
   for (size_t output = 0; output < graph.outputs().size(); ++output) {
-    ValueIds open = {graph.outputs()[output].value};
+    std::vector<std::pair<ValueId, bool>> open = {{graph.outputs()[output].value, true}};
     std::set<ValueId> seen;
     while (!open.empty()) {
-      ValueId value = open.back();
+      auto [value, isMoved] = open.back();
       open.pop_back();
       if (reaches[indexOf(value)] == Reach::None || !seen.insert(value).second)
         continue;
       const Node *source = graph.producer(value);
+      isMoved &= reaches[indexOf(value)] == Reach::Smooth;
       if (reaches[indexOf(value)] == Reach::Smooth) {
-        parts.push_back({output, value});
-        while (source && onlyRearranges(*source))
-          source = graph.producer(source->operands[0]);
-        if (!source || !source->is("Concat"))
-          continue;
+        parts.push_back({output, value, isMoved});
+        source = joinOf(graph, reaches, value, isMoved);
       }
-      open.insert(open.end(), source->operands.rbegin(), source->operands.rend());
+      for (size_t i = source ? source->operands.size() : 0; i-- > 0;)
+        open.emplace_back(source->operands[i], isMoved);
     }
   }
   return parts;

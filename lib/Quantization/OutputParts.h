@@ -8,6 +8,8 @@ namespace qc {
 struct OutputPart {
   size_t output;
   ValueId value;
+  /// Whether its values reach the output unchanged.
+  bool isMoved;
 };
 
 /// An output is one part, and so is each tensor that was joined into it, since a large part would

@@ -108,6 +108,8 @@ public:
     model.graph = QC_TRY(applyIoTypes(std::move(model.graph), profile, options_));
     if (!floor || !options_.ioTypes.empty())
       model.summary.fidelity = QC_TRY(meter.measure(model.graph, checked, use.progress));
+    if (floor)
+      QC_TRY(checkFloor(model, *floor, "the types asked of inputs and outputs"));
     model.summary.floor = floor;
     model.summary.checkedSamples = checked.expectedCount();
     model.summary.setAsideSamples = split.setAsideCount();

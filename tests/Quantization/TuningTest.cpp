@@ -115,7 +115,8 @@ ValueId faintDifference(Tuned &b) {
 TEST(Floor, CatchesASmallPartOfAJoinedOutput) {
   Tuned b;
   ValueId boxes = b.mul(b.layer(b.x, 40), b.scalar(1000));
-  b.output("y", b.reshape(b.concat({faintDifference(b), boxes}, 1), {1, 41 * 36}));
+  ValueId joined = b.reshape(b.concat({faintDifference(b), boxes}, 1), {1, 41 * 36});
+  b.output("y", b.op("Neg", {joined}));
   QuantizedModel unguarded = must(b.tune({.minSqnr = -100}));
   EXPECT_GT(unguarded.summary.fidelity[0].sqnr, 35);
   EXPECT_EQ(unguarded.summary.fidelity[0].worstPart, "faint");
@@ -126,6 +127,15 @@ TEST(Floor, CatchesASmallPartOfAJoinedOutput) {
   EXPECT_GT(b.fidelityOf(graph, 0, 36), 20);
   EXPECT_DOUBLE_EQ(summary.int16Share(), 1.0 / 41);
   EXPECT_EQ(summary.setAsideSamples, 8);
+}
+
+TEST(Floor, RefusesAnOutputTypeThatLosesAPart) {
+  Tuned b;
+  ValueId logits = b.layer(b.x);
+  ValueId scores = b.named("scores").sigmoid(logits);
+  b.output("y", b.concat({scores, b.mul(b.layer(b.x), b.scalar(600))}, 1));
+  EXPECT_TRUE(failsWith(b.tune({.ioTypes = {{"y", IoType::UInt8}}}), "in its part 'scores'"));
+  EXPECT_TRUE(b.tune({.ioTypes = {{"x", IoType::UInt8}}}));
 }
 
 TEST(Floor, JudgesAgainstVariation) {
@@ -145,6 +155,33 @@ TEST(Floor, JudgesADecisionByWhatItReads) {
   QuantizeSummary summary = must(b.tune({.minSqnr = 30})).summary;
   EXPECT_EQ(summary.fidelity[0].worstPart, "scores");
   EXPECT_LT(summary.fidelity[0].sqnr, 30);
+  EXPECT_EQ(summary.int8Share(), 1);
+}
+
+TEST(Floor, SeesPastAChoiceBetweenValues) {
+  Tuned b;
+  ValueId y = b.layer(b.x);
+  ValueId number = b.op("Where", {b.op("IsNaN", {y}), b.scalar(0), y});
+  b.output("y", b.op("Sin", {b.mul(number, b.scalar(60))}));
+  EXPECT_GT(b.fidelityOf(must(b.tune()).graph), 20);
+}
+
+TEST(Floor, KeepsProductsInIntegersWhereATableIsAtFault) {
+  Random random(1);
+  Tensor table = random.floats({4096, 16});
+  for (int64_t row = 0; row < 4096; ++row)
+    table.mutableValues<float>()[row * 16] = 1e4F;
+  Builder b;
+  ValueId rows = b.op("Gather", {b.constant(table), b.input("tokens", {50}, ElemKind::Int64)});
+  ValueId rest = b.op("Slice", {rows},
+                      {{"starts", Shape{0, 1}}, {"sizes", Shape{50, 15}}, {"steps", Ints{1, 1}}});
+  b.output("y", b.fullyConnected(rest, b.constant(random.floats({8, 15}))));
+  std::vector<std::vector<Tensor>> samples(20);
+  for (std::vector<Tensor> &sample : samples)
+    sample = {random.integers(Type(ElemKind::Int64, {50}), 0, 4095)};
+  QuantizeSummary summary =
+      must(quantize(must(prepare(must(b.finish()))), *samplesFromMemory(samples))).summary;
+  EXPECT_GT(summary.fidelity[0].sqnr, 35);
   EXPECT_EQ(summary.int8Share(), 1);
 }
 

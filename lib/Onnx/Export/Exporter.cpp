@@ -22,12 +22,15 @@ private:
   struct Tensors {
     std::string stored; ///< The value itself; of a quantized one, its codes.
     std::string real, scale, zeroPoint;
+    /// The int8 value whose codes these floats stand for, if they were only moved from there.
+    std::optional<ValueId> movedFrom;
   };
 
   Tensors &tensors(ValueId id) { return tensors_[indexOf(id)]; }
   Status namePorts();
   Status writeNodes();
   Status addNode(const Node &node);
+  Result<Operation> keptLoadable(const Node &node, Operation operation);
   Result<Subgraph> bodyOf(const Node &node, size_t index, const Texts &inputs,
                           std::vector<Port> ports);
   Result<Operation> branch(const Node &node, const Texts &operands);
@@ -178,6 +181,8 @@ Status Exporter::addNode(const Node &node) {
     last.outputs.clear();
     for (ValueId each : node.results)
       last.outputs.push_back(tensors(each).stored);
+    if (writer_.opset() >= 21)
+      last = QC_TRY(keptLoadable(node, std::move(last)));
     if (graph_.type(result).isQuantized()) {
       last.outputs[0] = writer_.names().fresh(name + "_unrounded");
       last = QC_TRY(conversion("QuantizeLinear", writer_.add(std::move(last)), result));
@@ -189,6 +194,34 @@ Status Exporter::addNode(const Node &node) {
   for (ValueId each : node.results)
     writer_.offerShape(tensors(each).stored, graph_.type(each).shape());
   return {};
+}
+
+/// Where int8 codes are dequantized and then moved, ONNX Runtime's optimizer rounds them again with
+/// a node of its own, and from opset 21 on it then fails on that node. So this writes the node
+/// first, which changes no value, and hides a MatMul's bias, for which it would add a Reshape.
+Result<Operation> Exporter::keptLoadable(const Node &node, Operation operation) {
+  if (node.operands.empty())
+    return operation;
+  auto holdsBytes = [&](ValueId id) {
+    const Type &type = graph_.type(id);
+    return type.kind() == ElemKind::Int8 && type.isQuantized() && !type.quantization().axis;
+  };
+  auto isStackedProduct = [&](ValueId id) {
+    const Node *product = graph_.producer(id);
+    return product && product->is("MatMul") && graph_.type(id).rank() != 2 &&
+           holdsBytes(product->operands[0]);
+  };
+  if (node.is("Add") && std::ranges::any_of(node.operands, isStackedProduct))
+    operation.op = "Sum";
+  ValueId from = tensors(node.operands[0]).movedFrom.value_or(node.operands[0]);
+  bool moves = node.is("Reshape") || node.is("Transpose") || node.is("MaxPool") || node.is("Slice");
+  if (!moves || !holdsBytes(from) || graph_.type(node.result()).isQuantized())
+    return operation;
+  tensors(node.result()).movedFrom = from;
+  operation.outputs.clear();
+  std::string codes =
+      writer_.add(QC_TRY(conversion("QuantizeLinear", writer_.add(std::move(operation)), from)));
+  return conversion("DequantizeLinear", codes, from);
 }
 
 /// The readers of a quantized value share one DequantizeLinear.

@@ -10,8 +10,10 @@ namespace {
 
 /// See ErrorGoals::leastYield.
 constexpr double leastYieldOfPromotion = 10;
-/// Of the multiply-adds, unless the limit calls for more.
+/// Of the multiply-adds, unless the limit calls for more. A promotion that adds less than
+/// freeShare to a product's time does not count.
 constexpr double mostPromoted = 0.1;
+constexpr double freeShare = 0.05;
 
 /// What a run costs beside its products, so that no fidelity is spent on saving less than that.
 constexpr double cyclesOfCall = 30000;
@@ -71,7 +73,8 @@ private:
     const Choice &now = *chosen_[ladder];
     std::optional<Upgrade> best;
     for (const Choice &choice : ladders_[ladder].choices) {
-      double rate = (now.error - choice.error) / std::max(choice.cycles - now.cycles, 1.0);
+      double rate = (now.error + now.risk - choice.error - choice.risk) /
+                    std::max(choice.cycles - now.cycles, 1.0);
       bool isBetter = choice.error < now.error || (choice.isFloat() && !now.isFloat());
       if (isBetter && (mayPromote || !choice.isPromoted) && (!best || rate > best->rate))
         best = {rate, ladder, &choice};
@@ -80,12 +83,19 @@ private:
       upgrades_.push(*best);
   }
 
+  double spentOn(size_t index, const Choice &choice) const {
+    const Ladder &ladder = ladders_[index];
+    bool counts = choice.isPromoted && choice.cycles > (1 + freeShare) * ladder.choices[0].cycles;
+    return counts ? ladder.multiplyAdds : 0;
+  }
+
   bool pays(const Upgrade &upgrade) const {
     double yield = upgrade.rate * cycles_ / error_;
     if (!upgrade.choice->isPromoted)
       return yield >= goals_.leastYield;
-    bool fits =
-        chosen_[upgrade.ladder]->isPromoted || ladders_[upgrade.ladder].multiplyAdds <= spare_;
+    bool fits = spentOn(upgrade.ladder, *upgrade.choice) -
+                    spentOn(upgrade.ladder, *chosen_[upgrade.ladder]) <=
+                std::max(spare_, 0.0);
     return error_ > goals_.wish && yield >= leastYieldOfPromotion && fits &&
            !upgrade.choice->isFloat();
   }
@@ -94,8 +104,7 @@ private:
     const Choice *before = std::exchange(chosen_[upgrade.ladder], upgrade.choice);
     cycles_ += upgrade.choice->cycles - before->cycles;
     error_ += upgrade.choice->error - before->error;
-    spare_ -=
-        (upgrade.choice->isPromoted - before->isPromoted) * ladders_[upgrade.ladder].multiplyAdds;
+    spare_ -= spentOn(upgrade.ladder, *upgrade.choice) - spentOn(upgrade.ladder, *before);
   }
 
   std::span<const Ladder> ladders_;

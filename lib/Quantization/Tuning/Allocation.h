@@ -16,6 +16,9 @@ struct Choice {
   /// Static estimates, for one run of the model. See Sensitivity for the error.
   double cycles = 0;
   double error = 0;
+  /// The error that a sample far past the range would bring, times its chance. No check on a few
+  /// samples shows it, so it only ranks the choices.
+  double risk = 0;
 
   bool isFloat() const { return format.inputBits == 32; }
 };

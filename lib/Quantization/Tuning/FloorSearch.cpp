@@ -39,7 +39,7 @@ public:
               QuantizeOptions options, const Progress &progress)
       : tuner_(tuner), meter_(meter), samples_(samples), floor_(floor),
         options_(std::move(options)), progress_(progress),
-        parts_(std::max<double>(meter.parts().size(), 1)) {}
+        parts_(std::max<double>(tuner.partCount(), 1)) {}
 
   Result<QuantizedModel> run() {
     // Estimates can be far off, so the first try trusts them only with a wide berth.
@@ -54,8 +54,13 @@ public:
       failed = std::exchange(choices, choose(errorOf(choices) * errorRatioOf(step)));
       if (choices == failed)
         choices = choose(0);
-      if (choices == failed && !keepTablesInFloat(model.graph))
-        return margin >= -safetyMargin ? Result(std::move(model)) : unreachable(worstOf(model));
+      if (choices != failed)
+        continue;
+      // With the tables exact, the products may need far less.
+      if (keepTablesInFloat(model.graph))
+        return run();
+      QC_TRY(checkFloor(model, floor_, "the most bits that the options allow"));
+      return model;
     }
   }
 
@@ -92,20 +97,15 @@ private:
 
   /// They are all that is left to round once every product is float.
   bool keepTablesInFloat(const Graph &quantized) {
-    size_t before = options_.keepFloat.size();
+    bool hasTable = false;
     forEachGraph(quantized, [&](const Graph &graph) {
-      if (!options_.requireAll && options_.keepFloat.size() == before &&
-          std::ranges::any_of(graph.nodes(), [](const Node &n) { return n.is("GatherFusedRows"); }))
-        options_.keepFloat.emplace_back("op:Gather");
+      hasTable |= std::ranges::any_of(graph.nodes(),
+                                      [](const Node &node) { return node.is("GatherFusedRows"); });
     });
-    return options_.keepFloat.size() > before && !std::exchange(keepsTables_, true);
-  }
-
-  Error unreachable(const OutputFidelity &worst) const {
-    return unsupported("output ", quote(worst.name), " reaches only ", std::fixed,
-                       std::setprecision(1), worst.judgedSqnr,
-                       " dB with the most bits that the options allow, and the floor is ", floor_,
-                       " dB");
+    if (!hasTable || options_.requireAll || std::exchange(keepsTables_, true))
+      return false;
+    options_.keepFloat.emplace_back("op:Gather");
+    return true;
   }
 
   Tuner &tuner_;
@@ -120,6 +120,16 @@ private:
 };
 
 } // namespace
+
+Status checkFloor(const QuantizedModel &model, double floor, std::string_view cause) {
+  const OutputFidelity &worst = worstOf(model);
+  if (worst.judgedSqnr >= floor)
+    return {};
+  return unsupported("output ", quote(worst.name), " reaches only ", std::fixed,
+                     std::setprecision(1), worst.judgedSqnr, " dB",
+                     worst.worstPart == worst.name ? "" : " in its part " + quote(worst.worstPart),
+                     " with ", cause, ", and the floor (--min-sqnr) is ", floor, " dB");
+}
 
 Result<QuantizedModel> searchForFloor(Tuner &tuner, FidelityMeter &meter, SampleSource &samples,
                                       double floor, const QuantizeOptions &options,

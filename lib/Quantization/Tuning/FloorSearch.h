@@ -12,4 +12,7 @@ Result<QuantizedModel> searchForFloor(Tuner &tuner, FidelityMeter &meter, Sample
                                       double floor, const QuantizeOptions &options,
                                       const Progress &progress);
 
+/// An error names the output that is below `floor`, and gives `cause`.
+Status checkFloor(const QuantizedModel &model, double floor, std::string_view cause);
+
 } // namespace qc

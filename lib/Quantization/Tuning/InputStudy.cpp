@@ -13,14 +13,19 @@ namespace {
 struct RowSums {
   double gain = 0;
   RealRange range;
+  /// What rounding does to the outputs, in steps.
+  double change = 0;
 };
 
-QC_VECTORIZED RowSums sumRow(const float *values, const float *gradients, int64_t length) {
+QC_VECTORIZED RowSums sumRow(const float *values, const float *gradients, int64_t length,
+                             float stepsPerUnit) {
   constexpr int64_t laneCount = 16;
-  std::array<float, laneCount> gains{}, mins{}, maxes{};
+  std::array<float, laneCount> gains{}, mins{}, maxes{}, changes{};
   auto add = [&](int64_t lane, int64_t at) {
     float square = gradients[at] * gradients[at];
     gains[lane] += values[at] != 0 ? square : 0;
+    float steps = values[at] * stepsPerUnit;
+    changes[lane] += gradients[at] * (roundSteps(steps) - steps);
     mins[lane] = std::min(mins[lane], values[at]);
     maxes[lane] = std::max(maxes[lane], values[at]);
   };
@@ -31,7 +36,8 @@ QC_VECTORIZED RowSums sumRow(const float *values, const float *gradients, int64_
   for (; first < length; ++first)
     add(0, first);
   return {std::accumulate(gains.begin(), gains.end(), 0.0),
-          {std::ranges::min(mins), std::ranges::max(maxes)}};
+          {std::ranges::min(mins), std::ranges::max(maxes)},
+          std::accumulate(changes.begin(), changes.end(), 0.0)};
 }
 
 /// Over some values v, in steps, with gradients g.
@@ -55,8 +61,14 @@ struct TailSums {
 
 void InputStudy::add(std::span<const float> values, std::span<const float> gradients,
                      int64_t rowLength) {
+  // The range is not chosen yet, so each sample tries another likely one.
+  float stepsPerUnit =
+      (300 + 37 * static_cast<float>(sampleCount_++ * 5 % 8)) / (ends_[1] - ends_[0]);
+  double wholeChange = 0;
   for (size_t first = 0; first < values.size(); first += rowLength) {
-    auto [gain, range] = sumRow(&values[first], &gradients[first], rowLength);
+    auto [gain, range, change] = sumRow(&values[first], &gradients[first], rowLength,
+                                        std::isfinite(stepsPerUnit) ? stepsPerUnit : 0);
+    wholeChange += change;
     gain_ += gain;
     for (size_t i = 0; i < rowOffsets.size(); ++i) {
       double step =
@@ -64,6 +76,7 @@ void InputStudy::add(std::span<const float> values, std::span<const float> gradi
       rowScaledErrors_[i] += gain * step * step / 12;
     }
   }
+  measuredGain_ += 12 * wholeChange * wholeChange;
   addClipping(values, gradients);
 }
 
@@ -98,6 +111,7 @@ void InputStudy::addClipping(std::span<const float> values, std::span<const floa
 
 void InputStudy::merge(const InputStudy &other) {
   gain_ += other.gain_;
+  measuredGain_ += other.measuredGain_;
   for (size_t i = 0; i < rowOffsets.size(); ++i)
     rowScaledErrors_[i] += other.rowScaledErrors_[i];
   for (int side : {0, 1})
@@ -120,7 +134,7 @@ RealRange InputStudy::bestRange() const {
     for (int high = firstStep; high <= stepCount; ++high) {
       RealRange range{ends_[0] / stepCount * low, ends_[1] / stepCount * high};
       double step = (double{range.max} - range.min) / 255;
-      double error = gain_ * step * step / 12 + clippingErrors_[0][low] + clippingErrors_[1][high];
+      double error = gain() * step * step / 12 + clippingErrors_[0][low] + clippingErrors_[1][high];
       if (error < least) {
         least = error;
         best = range;

@@ -4,6 +4,7 @@
 #include "qc/Graph/Attributes.h"
 #include "qc/Quantization/Parameters.h"
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -20,7 +21,8 @@ public:
   void merge(const InputStudy &other);
 
   /// The error for each unit of variance that rounding adds to the values other than zero.
-  double gain() const { return gain_; }
+  /// Equal values round alike, so their errors may add up instead of averaging out.
+  double gain() const { return std::max(gain_, measuredGain_); }
   /// For 8-bit codes with a scale for each row: the best offset, and the error with one.
   int32_t bestRowOffset() const;
   double rowScaledError(int32_t offset) const;
@@ -36,7 +38,10 @@ private:
   void addClipping(std::span<const float> values, std::span<const float> gradients);
 
   std::array<float, 2> ends_;
+  int64_t sampleCount_ = 0;
+  /// If errors were unrelated, and as rounding was seen to go.
   double gain_ = 0;
+  double measuredGain_ = 0;
   std::array<double, rowOffsets.size()> rowScaledErrors_{};
   /// For each end, the error of clipping it at so many of stepCount steps.
   std::array<std::array<double, stepCount + 1>, 2> clippingErrors_{};

@@ -15,9 +15,14 @@ constexpr double weightCoherence = 1.5;
 constexpr double rowCrest = 12;
 /// One scale leaves typical values too few codes if its range is this many times their size.
 constexpr double swingingCrest = 30;
+/// Where only this many values were seen, those to come that pass the range by half are likely to
+/// cost as much as all the rounding. Pooled vectors have far fewer.
+constexpr double fewValues = 1e6;
+constexpr double largestRisk = 100;
 constexpr double rowScalingCyclesPerElement = 0.8;
-/// More bits always take more room, and more time on some processor.
-constexpr double leastCostOfPromotion = 1.2;
+/// More bits cost a little even where a product waits for its weights, and wider weights take room.
+constexpr double leastCostOfWideInputs = 1.02;
+constexpr double leastCostOfWideWeights = 1.2;
 
 /// A row's own largest value is well below the tensor's, so this leaves room below zero.
 int32_t likelyRowOffset(RealRange range) {
@@ -141,13 +146,20 @@ private:
 
   Status add(ProductFormat format, bool isPromoted) {
     double cycles = costOf(format) * site_.multiplyAdds;
-    if (isPromoted)
-      cycles = std::max(cycles, leastCostOfPromotion * ladder_.choices.front().cycles);
+    if (isPromoted) {
+      const Choice &asked = ladder_.choices.front();
+      cycles = std::max(cycles, asked.cycles * (format.weightBits > asked.format.weightBits
+                                                    ? leastCostOfWideWeights
+                                                    : leastCostOfWideInputs));
+    }
     double ofWeights = errorOfWeights(format);
     std::optional<double> ofRows = format.inputBits == 8 ? errorOfScaledRows() : std::nullopt;
+    double ofFactors = QC_TRY(errorOfFactors(format.inputBits));
+    double risk = format.inputBits == 8 && spread_
+                      ? ofFactors * std::min(fewValues / spread_->nonZeroCount, largestRisk)
+                      : 0;
     if (!ofRows || !QC_TRY(losesQuietSteps()))
-      ladder_.choices.push_back({format, false, isPromoted, cycles,
-                                 ofWeights + QC_TRY(errorOfFactors(format.inputBits))});
+      ladder_.choices.push_back({format, false, isPromoted, cycles, ofWeights + ofFactors, risk});
     if (ofRows)
       ladder_.choices.push_back(
           {format, true, isPromoted,

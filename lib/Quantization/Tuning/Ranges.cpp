@@ -19,8 +19,14 @@ RealRange within(RealRange range, RealRange whole) {
   return {std::max(range.min, whole.min), std::min(range.max, whole.max)};
 }
 
-/// 16-bit codes have bits to spare for what the samples did not show.
-float wideHeadroomOf(const QuantizeOptions &options) { return options.activationBits == 8 ? 4 : 2; }
+/// 16-bit codes have bits to spare for what the samples did not show. A gate has one value for each
+/// channel, and may have been nearly still in every sample, so it gets more unless the floor needs them.
+float wideHeadroomOf(const TensorProfile &tensor, int64_t sampleCount, const QuantizeOptions &options) {
+  constexpr double modestFloor = 30;
+  if (options.activationBits == 16)
+    return 2;
+  return tensor.valuesPerChannel == sampleCount && options.minSqnr.value_or(0) <= modestFloor ? 24 : 4;
+}
 
 /// The mean excess of the outermost few values at one end over the next one.
 double tailOf(const Histogram &histogram, bool isUpper) {
@@ -95,7 +101,7 @@ RealRange Ranges::choose(const std::string &name, ElemKind storage) const {
     return range;
   RealRange whole = isScaled ? origin->second.first->range : tensor.range;
   if (storage == ElemKind::Int16)
-    return times(spanning(whole, tensor.range), wideHeadroomOf(options_));
+    return times(spanning(whole, tensor.range), wideHeadroomOf(isScaled ? *origin->second.second : tensor, profile_.sampleCount, options_));
   if (auto needed = study_.neededRanges.find(name); needed != study_.neededRanges.end())
     range = spanning(range, times(needed->second, studyHeadroom));
   if (isScaled)
@@ -147,7 +153,7 @@ std::optional<Spread> Ranges::spreadOf(const std::string &name) const {
   double nonZero = total - static_cast<double>(histogram.zeros);
   if (!std::isnormal(squares))
     return {};
-  return Spread{squares / total, magnitudes / nonZero, nonZero / total};
+  return Spread{squares / total, magnitudes / nonZero, nonZero / total, nonZero};
 }
 
 } // namespace qc

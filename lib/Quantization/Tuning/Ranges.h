@@ -12,6 +12,7 @@ struct Spread {
   /// Of the values other than zero, and their share.
   double meanMagnitude;
   double nonZeroShare;
+  double nonZeroCount;
 };
 
 class Ranges {

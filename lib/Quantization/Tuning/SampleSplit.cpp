@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t mostBytes = int64_t{1} << 28;
 constexpr int64_t setAsideShare = 5;
-/// A list holds at least this many streams, if there are that many.
+/// At least this many streams are studied, if there are that many.
 constexpr int64_t leastStreams = 3;
 
 /// How many runs take a few seconds.
@@ -22,8 +22,7 @@ int64_t affordable(double runCost, int64_t least, int64_t most) {
 
 void SampleList::offer(const Sample &sample) {
   stepsOfStream_ = sample.startsStream ? 1 : stepsOfStream_ + 1;
-  if (std::ssize(samples_) >= most_ || bytes_ > mostBytes ||
-      stepsOfStream_ > ceilDiv(most_, leastStreams))
+  if (std::ssize(samples_) >= most_ || bytes_ > mostBytes || stepsOfStream_ > mostOfStream_)
     return;
   samples_.push_back(sample);
   for (const Tensor &input : sample.inputs)
@@ -35,9 +34,11 @@ Result<std::optional<Sample>> SampleList::next() {
 }
 
 SampleSplit::SampleSplit(SampleSource &source, double runCost, bool hasStates)
-    : source_(source), mostStudied_(affordable(1.5 * runCost, 12, hasStates ? 1024 : 96)),
+    : source_(source), hasStates_(hasStates), mostStudied_(affordable(1.5 * runCost, 12, hasStates ? 1024 : 96)),
       mostSetAside_(affordable(runCost, 16, hasStates ? 8192 : 256)),
-      setAsideStride_(setAsideShare), studied_(mostStudied_), setAside_(mostSetAside_) {
+      setAsideStride_(setAsideShare), studied_(mostStudied_, ceilDiv(mostStudied_, leastStreams)),
+      setAside_(mostSetAside_, mostSetAside_),
+      firstStream_(hasStates ? mostSetAside_ : 0, mostSetAside_) {
   // Names often sort like with like, so both kinds are spread over the whole source.
   if (!hasStates) {
     setAsideStride_ = std::max(setAsideShare, source.expectedCount() / mostSetAside_);
@@ -50,10 +51,13 @@ Result<std::optional<Sample>> SampleSplit::next() {
   std::optional<Sample> sample = QC_TRY(source_.next());
   if (!sample)
     return sample;
-  bool starts = sample->startsStream || stream_ < 0;
+  // Without states, the rows of a stack are as separate as files are.
+  bool starts = sample->startsStream |= !hasStates_ || stream_ < 0;
   stream_ += starts;
   bool isAside = stream_ % setAsideStride_ == 1;
   fittedStream_ += starts && !isAside;
+  if (stream_ == 0)
+    firstStream_.offer(*sample);
   if (isAside)
     setAside_.offer(*sample);
   else if (fittedStream_ % studiedStride_ == 0)
@@ -67,7 +71,8 @@ SampleList SampleSplit::checked() const {
   constexpr int64_t enough = 4;
   SampleList samples = setAside_;
   if (samples.expectedCount() < enough)
-    samples.append(studied_);
+    samples.append(firstStream_.expectedCount() > studied_.expectedCount() ? firstStream_
+                                                                           : studied_);
   return samples;
 }
 

@@ -11,7 +11,7 @@ namespace qc {
 class SampleList final : public SampleSource {
 public:
   /// It takes no more than `most`, and no more than fit a fixed share of memory.
-  explicit SampleList(int64_t most) : most_(most) {}
+  SampleList(int64_t most, int64_t mostOfStream) : most_(most), mostOfStream_(mostOfStream) {}
 
   /// Streams are cut short, and never lose a step in between.
   void offer(const Sample &sample);
@@ -25,6 +25,7 @@ public:
 
 private:
   int64_t most_;
+  int64_t mostOfStream_;
   int64_t bytes_ = 0;
   int64_t stepsOfStream_ = 0;
   std::vector<Sample> samples_;
@@ -47,17 +48,21 @@ public:
 
   SampleList &studied() { return studied_; }
   int64_t setAsideCount() const { return setAside_.expectedCount(); }
-  /// Those set aside. A very few may be unlike the rest, so the studied ones then join them.
+  /// Those set aside. A very few may be unlike the rest, so others then join them.
   SampleList checked() const;
 
 private:
   SampleSource &source_;
+ bool hasStates_;
   int64_t mostStudied_;
   int64_t mostSetAside_;
   int64_t studiedStride_ = 1;
   int64_t setAsideStride_;
   SampleList studied_;
   SampleList setAside_;
+  /// Of a model with states. Errors may build up along it, so it is kept for as long as a check can
+  /// run.
+  SampleList firstStream_;
   int64_t stream_ = -1;
   int64_t fittedStream_ = -1;
   mutable std::mutex mutex_;

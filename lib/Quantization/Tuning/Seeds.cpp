@@ -13,7 +13,7 @@ Seeds::Seeds(const Graph &graph, const std::vector<StatePair> &states) {
   for (ValueId input : givenInputs(graph, states))
     for (const Dim &dim : givenTypes_.emplace_back(graph.type(input)).shape())
       dim.collectSymbols(given);
-  for (auto [output, value] : findOutputParts(graph)) {
+  for (auto [output, value, isMoved] : findOutputParts(graph)) {
     if (const Node *last = graph.producer(value); last && last->is("Cast"))
       value = last->operands[0];
     const Value &part = graph.value(value);

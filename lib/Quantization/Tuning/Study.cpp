@@ -27,7 +27,8 @@ QC_VECTORIZED void addSquares(const Floats &values, std::vector<double> &sums) {
 class Student {
 public:
   Student(const StudyRequest &request, const StudyGraph &graph)
-      : request_(request), graph_(graph), result_{std::vector<Sensitivity>(request.sites.size())} {
+      : request_(request), graph_(graph),
+        result_{std::vector<Sensitivity>(request.sites.size()), request.seeds.names().size()} {
     for (size_t index = 0; index < request.sites.size(); ++index) {
       for (const auto &[position, watch] : graph.sites[index].factors)
         watchFactor(index, position, watch);

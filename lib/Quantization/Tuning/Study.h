@@ -30,6 +30,8 @@ struct Sensitivity {
 /// Tensors have their names in the equalized graph.
 struct Study {
   std::vector<Sensitivity> sites;
+  /// How many parts an error is summed over.
+  size_t partCount = 0;
   /// Of the scaled tensors.
   std::map<std::string, Histogram> histograms;
   /// What a tensor's codes should cover for the outputs' sake.

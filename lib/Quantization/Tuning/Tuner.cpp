@@ -19,6 +19,7 @@ Status Tuner::estimate(const Study &study, bool mayPromote, const Progress &prog
   std::unique_ptr<ProductCosts> costs = QC_TRY(ProductCosts::forCpu(options_.cpu));
   LadderFacts facts{options_, *costs, ranges_, mayPromote,
                     rowsOf(graph_, sites_, !options_.states.empty())};
+  partCount_ = study.partCount;
   const Sensitivity unknown;
   for (size_t index = 0; index < sites_.size(); ++index) {
     const Site &site = sites_[index];

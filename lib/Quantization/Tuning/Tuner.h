@@ -15,6 +15,8 @@ public:
   /// Works out each product's choices. `study` may be empty.
   Status estimate(const Study &study, bool mayPromote, const Progress &progress);
 
+  /// See Study.
+  size_t partCount() const { return partCount_; }
   std::vector<const Choice *> choose(ErrorGoals goals) const { return allocate(ladders_, goals); }
 
   /// Weights that an earlier call encoded alike are not encoded again.
@@ -45,6 +47,7 @@ private:
   std::vector<Ladder> ladders_;
   std::vector<const Choice *> choices_;
   std::vector<std::optional<Encoding>> encodings_;
+  size_t partCount_ = 0;
   Progress progress_;
 };
 
