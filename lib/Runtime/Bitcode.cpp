@@ -2,10 +2,15 @@
 
 asm(".pushsection .rodata\n"
     ".balign 16\n"
-    "qcBitcodeBegin: .incbin \"" QC_RUNTIME_BITCODE "\"\n"
-    "qcBitcodeEnd:\n"
+    "qcX86Begin: .incbin \"" QC_X86_BITCODE "\"\n"
+    "qcX86End:\n"
+    ".balign 16\n"
+    "qcArmBegin: .incbin \"" QC_ARM_BITCODE "\"\n"
+    "qcArmEnd:\n"
     ".popsection\n");
 
-extern "C" __attribute__((visibility("hidden"))) const char qcBitcodeBegin[], qcBitcodeEnd[];
+extern "C" __attribute__((visibility("hidden"))) const char qcX86Begin[], qcX86End[], qcArmBegin[],
+    qcArmEnd[];
 
-std::string_view qc::runtimeBitcode() { return {qcBitcodeBegin, qcBitcodeEnd}; }
+std::string_view qc::x86RuntimeBitcode() { return {qcX86Begin, qcX86End}; }
+std::string_view qc::armRuntimeBitcode() { return {qcArmBegin, qcArmEnd}; }

@@ -1,17 +1,31 @@
 find_package(Threads REQUIRED)
 qc_library(Runtime SOURCES Runtime.cpp PUBLIC Threads::Threads)
 
-# The same source as bitcode, to be linked into each compiled model.
+# The same source as bitcode for each target, to be linked into compiled models.
 find_program(QC_CLANG clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
-set(bitcode ${CMAKE_CURRENT_BINARY_DIR}/Runtime.bc)
-add_custom_command(
-  OUTPUT ${bitcode}
-  COMMAND ${QC_CLANG} -std=c++20 -O2 -fPIC -fno-exceptions -fno-rtti -fno-threadsafe-statics
-          -I${PROJECT_SOURCE_DIR}/include -MD -MF ${bitcode}.d
-          -emit-llvm -c ${CMAKE_CURRENT_SOURCE_DIR}/Runtime.cpp -o ${bitcode}
-  DEPENDS Runtime.cpp
-  DEPFILE ${bitcode}.d
-  VERBATIM)
-qc_library(RuntimeBitcode SOURCES Bitcode.cpp ${bitcode})
-set_source_files_properties(Bitcode.cpp PROPERTIES OBJECT_DEPENDS ${bitcode}
-                            COMPILE_DEFINITIONS QC_RUNTIME_BITCODE="${bitcode}")
+find_path(QC_AARCH64_LIBC_HEADERS sys/auxv.h PATHS /usr/aarch64-linux-gnu/include NO_DEFAULT_PATH
+          REQUIRED)
+# With this in its place, no target needs the headers of a C++ library.
+file(CONFIGURE OUTPUT freestanding/cstdint CONTENT "#include <stdint.h>\n")
+
+function(runtime_bitcode file)
+  add_custom_command(
+    OUTPUT ${file}
+    COMMAND ${QC_CLANG} ${ARGN} -std=c++20 -O2 -fPIC -fno-exceptions -fno-rtti
+            -fno-threadsafe-statics -nostdinc++ -I${CMAKE_CURRENT_BINARY_DIR}/freestanding
+            -I${PROJECT_SOURCE_DIR}/include -MD -MF ${file}.d
+            -emit-llvm -c ${CMAKE_CURRENT_SOURCE_DIR}/Runtime.cpp -o ${file}
+    DEPENDS Runtime.cpp
+    DEPFILE ${file}.d
+    VERBATIM)
+endfunction()
+
+set(x86 ${CMAKE_CURRENT_BINARY_DIR}/X86.bc)
+set(arm ${CMAKE_CURRENT_BINARY_DIR}/Arm.bc)
+runtime_bitcode(${x86})
+# Outlined atomics would need the compiler's support library.
+runtime_bitcode(${arm} --target=aarch64-linux-gnu -mno-outline-atomics
+                -nostdlibinc -idirafter ${QC_AARCH64_LIBC_HEADERS})
+qc_library(RuntimeBitcode SOURCES Bitcode.cpp ${x86} ${arm})
+set_source_files_properties(Bitcode.cpp PROPERTIES OBJECT_DEPENDS "${x86};${arm}"
+  COMPILE_DEFINITIONS "QC_X86_BITCODE=\"${x86}\";QC_ARM_BITCODE=\"${arm}\"")

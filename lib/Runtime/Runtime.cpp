@@ -155,7 +155,7 @@ int qcRun(QcContext *context, const void *const *inputs, void *const *outputs) {
     return fail(*context, QcNullArgument);
   if (hasUnsetDim(*context))
     return fail(*context, QcDimNotSet);
-  qc::StandardFloats floats;
+  StandardFloats floats;
   QcFrame frame{context->arena, model.constants, inputs, outputs,
                 context->arena + model.arenaBytes};
   for (int64_t position = 0; position < model.stepCount; ++position) {

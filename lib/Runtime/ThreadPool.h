@@ -6,7 +6,6 @@
 #pragma once
 
 #include "Processor.h"
-#include "qc/Support/StandardFloats.h"
 
 #include <linux/futex.h>
 #include <pthread.h>

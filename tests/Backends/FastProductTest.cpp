@@ -126,6 +126,21 @@ TEST(FastProduct, SpendsNothingOnRunsWithDotProducts) {
   EXPECT_TRUE(takes(t, "cascadelake", "byte dots,"));
 }
 
+// These take the portable expansions. The instructions themselves run in test_aarch64.py.
+TEST(FastProduct, EachArmFamilyHasItsOwnForm) {
+  Random random(12);
+  for (const auto &[cpu, algorithm] : {std::pair("cortex-a53", "widened bytes,"),
+                                       {"cortex-a76", "byte dots,"},
+                                       {"neoverse-n2", "byte matrices,"}}) {
+    Trial t;
+    for (int64_t depth : {7, 12, 45})
+      addConvolution(t, random.integers(Type(unscaled(Int8), {13, depth, 1, 1})), {1, 3},
+                     unscaled(UInt8, 43), 1, random);
+    EXPECT_TRUE(takes(t, cpu, algorithm));
+    t.check({on(cpu)});
+  }
+}
+
 TEST(FastProduct, LargeMatricesGetTheFormatThatTheirCodesAllow) {
   Random random(11);
   Quantization offsets = Quantization::perAxis(

@@ -3,6 +3,8 @@
 #include "qc/Backends/ProductCosts.h"
 #include "Testing.h"
 
+#include <cmath>
+
 namespace qc::test {
 namespace {
 
@@ -46,6 +48,16 @@ TEST(ProductCosts, RunsGainOnlyWhereBytePairsMultiply) {
   EXPECT_EQ((Layer{3, 32, 112, 5}.gainFromRuns("haswell")), 1) << "three channels";
   EXPECT_LT((Layer{2048, 1000, 1, 1}.gainFromRuns("haswell")), 1.02) << "bound by memory";
   EXPECT_LT((Layer{16, 96, 56, 1}.gainFromRuns("haswell")), pointwise.gainFromRuns("haswell"));
+}
+
+TEST(ProductCosts, FollowArmsInstructions) {
+  double last = HUGE_VAL;
+  for (const char *cpu : {"cortex-a53", "cortex-a76", "neoverse-n2"}) {
+    EXPECT_EQ(pointwise.gainFromRuns(cpu), 1) << cpu;
+    EXPECT_LT(pointwise.cost(cpu, {}), 0.8 * last) << cpu;
+    last = pointwise.cost(cpu, {});
+  }
+  EXPECT_GT(pointwise.cost("cortex-a76", {16, 8, 0}), 4 * pointwise.cost("cortex-a76", {}));
 }
 
 TEST(ProductCosts, NeedAKnownProcessor) {

@@ -496,7 +496,13 @@ CompileRequest parseCompileRequest(Arguments arguments) {
   parser.modelOptions();
   parser.section("Target");
   parser.choice("--backend", "What runs the model", request.run.backend, {{"cpu", "cpu"}});
-  parser.cpuOption(request.library.cpu);
+  parser.option("--target", "TRIPLE", "x86_64-linux-gnu (the default) or aarch64-linux-gnu",
+                into(request.library.target));
+  parser.option("--cpu", "NAME",
+                "One of LLVM's processor names (default: native, or generic for AArch64)",
+                into(request.library.cpu));
+  parser.option("--sysroot", "DIR", "The root of the target's files, for its C library",
+                into(request.library.sysroot));
   parser.threadsOption("Changes nothing: NAME_create chooses the threads");
   parser.parse(arguments);
   request.library.states = request.run.states;

@@ -10,8 +10,14 @@ std::shared_ptr<const Backend> makeCpuBackend();
 struct LibraryOptions {
   /// Starts every name in the C interface, so it is a C identifier.
   std::string name = "net";
-  /// One of LLVM's processor names, or "native".
-  std::string cpu = "native";
+  /// "x86_64-linux-gnu" or "aarch64-linux-gnu".
+  std::string target = "x86_64-linux-gnu";
+  /// One of LLVM's names for a processor of the target, or "native". If empty, it is this machine's
+  /// for x86-64, and for AArch64 one with NEON alone.
+  std::string cpu;
+  /// The root of the target's files, for the C library that libNAME.so is linked against. If empty,
+  /// this machine's own or its cross-compiler's serves.
+  std::string sysroot;
   /// These live in the context, and are not among the inputs and outputs of the C interface.
   std::vector<StatePair> states;
 };

@@ -5,6 +5,7 @@
 
 namespace qc {
 
-std::string_view runtimeBitcode();
+std::string_view x86RuntimeBitcode();
+std::string_view armRuntimeBitcode();
 
 } // namespace qc

@@ -51,8 +51,18 @@ struct QcTensor {
   int64_t blockSize;
 };
 
-/// The registers in which an x86 processor lists its features.
-enum QcFeatureWord { QcLeaf1Ecx, QcLeaf7Ebx, QcLeaf7Ecx, QcLeaf7Sub1Eax, QcXcr0, QcFeatureWords };
+/// Where features are listed: x86's registers, and then Linux's words for AArch64. Those of the
+/// other architecture read as 0.
+enum QcFeatureWord {
+  QcLeaf1Ecx,
+  QcLeaf7Ebx,
+  QcLeaf7Ecx,
+  QcLeaf7Sub1Eax,
+  QcXcr0,
+  QcHwcap,
+  QcHwcap2,
+  QcFeatureWords,
+};
 
 struct QcModel {
   const QcStep *steps;

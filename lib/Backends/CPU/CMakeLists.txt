@@ -1,6 +1,7 @@
 qc_library(CPU
   SOURCES Borders.cpp Compile.cpp Depthwise.cpp DepthwisePairs.cpp DepthwiseTaps.cpp ExprEmitter.cpp
-          Instructions.cpp Jit.cpp LoopNest.cpp MachineCode.cpp Microkernel.cpp Narrowing.cpp
+          Instructions.cpp Jit.cpp LaneSteps.cpp
+          LoopNest.cpp MachineCode.cpp Microkernel.cpp Narrowing.cpp
           Operations.cpp PackedProduct.cpp PackedWeights.cpp ProductCosts.cpp ProductEpilogue.cpp
           ProductPlan.cpp ProductView.cpp Reductions.cpp SafeRuns.cpp Schedule.cpp StepEmitter.cpp
           StreamedProduct.cpp TapPairs.cpp Target.cpp TileLoop.cpp TileStep.cpp TransposingMap.cpp

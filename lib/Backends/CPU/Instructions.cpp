@@ -3,6 +3,7 @@
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <bit>
@@ -18,7 +19,53 @@ struct Row {
   std::string_view feature;
   int bits;
   llvm::Intrinsic::ID intrinsic;
+  /// For one register, where the intrinsic is overloaded or does only part of the work.
+  Value *(*emit)(llvm::IRBuilderBase &, llvm::Intrinsic::ID, llvm::ArrayRef<Value *>) = nullptr;
 };
+
+Value *withSameLanes(llvm::IRBuilderBase &builder, llvm::Intrinsic::ID intrinsic,
+                     llvm::ArrayRef<Value *> operands) {
+  return builder.CreateIntrinsic(operands[0]->getType()->getWithNewType(builder.getInt32Ty()),
+                                 intrinsic, operands);
+}
+
+Value *onBytes(llvm::IRBuilderBase &builder, llvm::Intrinsic::ID intrinsic,
+               llvm::ArrayRef<Value *> operands) {
+  auto *bytes = llvm::FixedVectorType::get(builder.getInt8Ty(), 16);
+  return withSameLanes(builder, intrinsic,
+                       {operands[0], builder.CreateBitCast(operands[1], bytes),
+                        builder.CreateBitCast(operands[2], bytes)});
+}
+
+/// Only the last operand can be a lane, and it is `a` that callers broadcast.
+Value *onBytesSwapped(llvm::IRBuilderBase &builder, llvm::Intrinsic::ID intrinsic,
+                      llvm::ArrayRef<Value *> operands) {
+  return onBytes(builder, intrinsic, {operands[0], operands[2], operands[1]});
+}
+
+/// The first or second word of each lane. Those of a broadcast stay a broadcast, which costs no
+/// instruction.
+Value *wordsOf(llvm::IRBuilderBase &builder, Value *pairs, int member) {
+  llvm::SmallVector<int, 16> mask = llvm::createStrideMask(member, 2, 4);
+  if (auto *shuffle = llvm::dyn_cast<llvm::ShuffleVectorInst>(pairs);
+      shuffle && !shuffle->changesLength())
+    if (int lane = llvm::getSplatIndex(shuffle->getShuffleMask()); lane >= 0 && lane < 4) {
+      pairs = shuffle->getOperand(0);
+      mask.assign(4, 2 * lane + member);
+    }
+  return builder.CreateShuffleVector(
+      builder.CreateBitCast(pairs, llvm::FixedVectorType::get(builder.getInt16Ty(), 8)), mask);
+}
+
+Value *wordByWord(llvm::IRBuilderBase &builder, llvm::Intrinsic::ID multiply,
+                  llvm::ArrayRef<Value *> operands) {
+  Value *sum = operands[0];
+  for (int member : {0, 1})
+    sum = builder.CreateAdd(sum, builder.CreateIntrinsic(sum->getType(), multiply,
+                                                         {wordsOf(builder, operands[2], member),
+                                                          wordsOf(builder, operands[1], member)}));
+  return sum;
+}
 
 /// Wider rows come first.
 constexpr std::array table = {
@@ -33,6 +80,11 @@ constexpr std::array table = {
     Row{DotWords, "avxvnni", 256, llvm::Intrinsic::x86_avx512_vpdpwssd_256},
     Row{RoundToInt, "avx", 256, llvm::Intrinsic::x86_avx_cvt_ps2dq_256},
     Row{RoundToInt, "sse4.1", 128, llvm::Intrinsic::x86_sse2_cvtps2dq},
+    Row{DotBytes, "i8mm", 128, llvm::Intrinsic::aarch64_neon_usdot, onBytes},
+    Row{MultiplyByteMatrices, "i8mm", 128, llvm::Intrinsic::aarch64_neon_usmmla, onBytes},
+    Row{DotSignedBytes, "dotprod", 128, llvm::Intrinsic::aarch64_neon_sdot, onBytesSwapped},
+    Row{DotWords, "neon", 128, llvm::Intrinsic::aarch64_neon_smull, wordByWord},
+    Row{RoundToInt, "neon", 128, llvm::Intrinsic::aarch64_neon_fcvtns, withSameLanes},
 };
 
 int lanesOf(const Value *value) {
@@ -40,21 +92,31 @@ int lanesOf(const Value *value) {
   return vector ? static_cast<int>(vector->getNumElements()) : 1;
 }
 
+Value *emitRegister(llvm::IRBuilderBase &builder, const Row &row,
+                    llvm::SmallVector<Value *> operands) {
+  if (row.emit)
+    return row.emit(builder, row.intrinsic, operands);
+  llvm::FunctionType *signature = llvm::Intrinsic::getType(builder.getContext(), row.intrinsic);
+  for (size_t i = 0; i < operands.size(); ++i)
+    operands[i] = builder.CreateBitCast(operands[i], signature->getParamType(i));
+  return builder.CreateBitCast(builder.CreateIntrinsic(row.intrinsic, {}, operands),
+                               llvm::FixedVectorType::get(builder.getInt32Ty(), row.bits / 32));
+}
+
 /// Calls the instruction on each register's worth of lanes.
 Value *emitRow(llvm::IRBuilderBase &builder, const Row &row, std::span<Value *const> operands) {
-  llvm::FunctionType *signature = llvm::Intrinsic::getType(builder.getContext(), row.intrinsic);
   int lanes = row.bits / 32;
+  if (lanesOf(operands[0]) == lanes)
+    return emitRegister(builder, row, {operands.begin(), operands.end()});
   llvm::SmallVector<Value *> parts;
   for (int first = 0; first < lanesOf(operands[0]); first += lanes) {
     llvm::SmallVector<Value *> arguments;
     for (Value *operand : operands)
-      arguments.push_back(builder.CreateBitCast(
-          builder.CreateShuffleVector(operand, llvm::createSequentialMask(first, lanes, 0)),
-          signature->getParamType(arguments.size())));
-    parts.push_back(builder.CreateBitCast(builder.CreateIntrinsic(row.intrinsic, {}, arguments),
-                                          llvm::FixedVectorType::get(builder.getInt32Ty(), lanes)));
+      arguments.push_back(
+          builder.CreateShuffleVector(operand, llvm::createSequentialMask(first, lanes, 0)));
+    parts.push_back(emitRegister(builder, row, arguments));
   }
-  return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts);
+  return llvm::concatenateVectors(builder, parts);
 }
 
 /// Multiplies `narrowBits` values and adds each pair of neighbours, in lanes twice as wide.
@@ -73,17 +135,34 @@ Value *sumOfProducts(llvm::IRBuilderBase &builder, Value *a, Value *b, int narro
 }
 
 Value *dotBytesAsWords(llvm::IRBuilderBase &builder, const Target &target,
-                       std::span<Value *const> operands) {
+                       std::span<Value *const> operands, bool isSigned) {
   Value *sum = operands[0];
   auto *words = llvm::FixedVectorType::get(builder.getInt16Ty(), 2 * lanesOf(sum));
   for (int shift : {8, 0}) {
-    auto raised = [&](Value *bytes) {
-      return builder.CreateShl(builder.CreateBitCast(bytes, words), shift);
+    auto widened = [&](Value *bytes, bool hasSign) {
+      Value *raised = builder.CreateShl(builder.CreateBitCast(bytes, words), shift);
+      return builder.CreateBitCast(
+          hasSign ? builder.CreateAShr(raised, 8) : builder.CreateLShr(raised, 8), sum->getType());
     };
-    std::array terms = {
-        sum, builder.CreateBitCast(builder.CreateLShr(raised(operands[1]), 8), sum->getType()),
-        builder.CreateBitCast(builder.CreateAShr(raised(operands[2]), 8), sum->getType())};
+    std::array terms = {sum, widened(operands[1], isSigned), widened(operands[2], true)};
     sum = emitPrimitive(builder, target, DotWords, terms);
+  }
+  return sum;
+}
+
+Value *byteMatricesAsDots(llvm::IRBuilderBase &builder, const Target &target,
+                          std::span<Value *const> operands) {
+  Value *sum = operands[0];
+  for (int half : {0, 1}) {
+    llvm::SmallVector<int> rows;
+    llvm::SmallVector<int> columns;
+    for (int lane = 0; lane < lanesOf(sum); ++lane) {
+      rows.push_back(lane / 2 * 2 + half);
+      columns.push_back(lane / 4 * 4 + lane % 2 * 2 + half);
+    }
+    std::array terms = {sum, builder.CreateShuffleVector(operands[1], rows),
+                        builder.CreateShuffleVector(operands[2], columns)};
+    sum = emitPrimitive(builder, target, DotBytes, terms);
   }
   return sum;
 }
@@ -96,7 +175,10 @@ Value *expand(llvm::IRBuilderBase &builder, const Target &target, Primitive prim
   case MultiplyWordPairs:
     return sumOfProducts(builder, operands[0], operands[1], 16);
   case DotBytes:
-    return dotBytesAsWords(builder, target, operands);
+  case DotSignedBytes:
+    return dotBytesAsWords(builder, target, operands, primitive == DotSignedBytes);
+  case MultiplyByteMatrices:
+    return byteMatricesAsDots(builder, target, operands);
   case DotWords:
     return builder.CreateAdd(
         operands[0], emitPrimitive(builder, target, MultiplyWordPairs, operands.subspan(1)));
@@ -141,7 +223,7 @@ std::vector<Value *> emitFence(llvm::IRBuilderBase &builder, const Target &targe
   std::string outputs;
   std::string inputs;
   for (Value *vector : vectors) {
-    outputs += types.empty() ? "=v" : ",=v";
+    outputs += concat(types.empty() ? "=" : ",=", target.isArm() ? "w" : "v");
     inputs += concat(",", types.size());
     types.push_back(vector->getType());
   }

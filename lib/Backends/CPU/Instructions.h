@@ -23,6 +23,11 @@ enum class Primitive {
   MultiplyWordPairs,
   /// (sum, a, b): sum plus the four products of uint8 and int8 in each lane.
   DotBytes,
+  /// (sum, a, b): the same, with int8 on both sides.
+  DotSignedBytes,
+  /// (sum, a, b): in each four lanes, a is two rows of eight uint8, b is two columns of eight int8,
+  /// and their product is added to sum, which is a row after the other.
+  MultiplyByteMatrices,
   /// (sum, a, b): sum plus MultiplyWordPairs(a, b).
   DotWords,
   /// (x): float32 to int32, half to even. It also takes a scalar.

@@ -1,6 +1,6 @@
 #include "Microkernel.h"
 
-#include "TileStep.h"
+#include "LaneSteps.h"
 
 namespace qc::cpu {
 namespace {
@@ -151,8 +151,9 @@ private:
                       : i < kernel_.width() ? read(*starts, i)
                                             : first[i % kernel_.width()]);
     if (!format_.keepsSumsInMemory()) {
-      at.sums = first;
+      at.sums = swapPairedSums(step_, kernel_, first);
       addAll();
+      at.sums = swapPairedSums(step_, kernel_, at.sums);
       for (int i = 0; i < size_; ++i)
         finish(i, at.sums[i]);
       at.sums.clear();
@@ -232,7 +233,12 @@ private:
       for (int64_t line = ceilDiv(lines * position, steps); line * steps < lines * (position + 1);
            ++line)
         step_.prefetch(step_.advance(at.ahead, line * cacheLine));
-      addStep(step_, kernel_, {rows_, at.input, at.weights, storage}, position, at.sums);
+      StepOperands operands{rows_, at.input, at.weights, storage};
+      if (!format_.takesLanes)
+        addStep(step_, kernel_, operands, position, at.sums);
+      else if (position % lanes_ == 0)
+        addLaneSteps(step_, kernel_, operands, position,
+                     std::min<int64_t>(steps - position, lanes_), at.sums);
     }
     at.weights = step_.advance(at.weights, bytes);
     at.input = step_.plus(at.input, steps * stepBytes);
@@ -262,6 +268,7 @@ std::string nameOf(const Microkernel &kernel) {
                     format.hasBlocks,
                     format.hasCorrections,
                     format.isFused,
+                    format.pairsRows,
                     kernel.rows,
                     kernel.vectors,
                     kernel.sumsRowStride,

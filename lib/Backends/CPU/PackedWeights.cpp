@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 namespace qc::cpu {
 namespace {
@@ -121,7 +122,9 @@ private:
     int64_t within = format_.weightsPerStep() - 1;
     for (int64_t segment = 0; segment < format_.segments; ++segment) {
       auto terms = std::span(row).subspan(segment * length_, length_);
-      starts_[(format_.hasBlocks ? segment : 0) * columns_ + column] += view_.startingSum(terms);
+      starts_[(format_.hasBlocks ? segment : 0) * columns_ + column] +=
+          view_.startingSum(terms) +
+          (format_.flipsInput ? 128 * std::reduce(terms.begin(), terms.end(), int64_t{0}) : 0);
       int32_t *to = &weights_[segment * segmentSize_ + (column << shift)];
       int64_t k = leadOf(segment);
       for (int32_t weight : terms) {

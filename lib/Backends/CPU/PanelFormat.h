@@ -57,6 +57,13 @@ struct PanelFormat {
   /// Weights that would spoil a run are left out of it, and come afterwards as steps of their own.
   /// Each such correction is a plain step's weights and then its place in the input, as an int64.
   bool hasCorrections = false;
+  /// A multiplication takes its input from one lane of a register, so nothing is broadcast.
+  bool takesLanes = false;
+  /// For bytes that only multiply as int8: the input's top bit is flipped, which takes 128 from it,
+  /// and the starting sums make up for that.
+  bool flipsInput = false;
+  /// For bytes: one instruction does two steps of two rows by two columns.
+  bool pairsRows = false;
 
   /// Words in runs give float64 sums, which hold their integers exactly.
   bool hasWideSums() const { return method == DotMethod::Words && runLength > 0; }

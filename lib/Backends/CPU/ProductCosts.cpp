@@ -83,7 +83,10 @@ private:
 
   double cyclesAt(const Rates &rates, ProductFormat format) const {
     int bits = std::max(format.inputBits, format.weightBits);
-    return (bits == 32 ? rates.floats : bits > 8 ? rates.words : rates.bytes) / target_.lanes();
+    // NEON multiplies half as many words at once, in only one of its units.
+    double bytes = rates.bytes * (target_.has("neon") ? 2 : 1);
+    double words = std::max(rates.words, bytes);
+    return (bits == 32 ? rates.floats : bits > 8 ? words : bytes) / target_.lanes();
   }
 
   double directCycles(const ProductProblem &problem, ProductFormat format) const {

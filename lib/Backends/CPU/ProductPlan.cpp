@@ -32,7 +32,23 @@ struct StepCosts {
   double perWeight; ///< and one register of weights.
 };
 
+/// From the rates that Arm publishes for cores with two vector units. One of them multiplies words,
+/// four at a time, and the pairs of weights have to be parted for it.
+StepCosts laneCostsOf(const PanelFormat &format) {
+  StepCosts costs = format.pairsRows          ? StepCosts{0.25, 0.5, 0, 0.15, 0.6}
+                    : format.method == Bytes  ? StepCosts{0.5, 1, 0, 0.15, 0.1}
+                    : format.method == Floats ? StepCosts{format.isFused ? 0.5 : 1, 2, 0, 0.05, 0.1}
+                                              : StepCosts{2, 2, 0, 0.15, 0.5};
+  if (format.hasWideSums())
+    costs.widening = 4;
+  if (format.storage != WeightStorage::Plain)
+    costs.perWeight += format.storage == WeightStorage::Nibbles ? 1 : 0.25;
+  return costs;
+}
+
 StepCosts costsOf(const PanelFormat &format) {
+  if (format.takesLanes)
+    return laneCostsOf(format);
   // Additions take some of the multipliers' turns, and loads some of both.
   StepCosts costs = format.isFused
                         ? StepCosts{0.5, 4.5, 0, 0.05, 0.1}
@@ -54,6 +70,9 @@ int registersFor(const PanelFormat &format, int rows, int vectors) {
   int held = std::min(rows, vectors);
   int constants = (format.storage == WeightStorage::Nibbles ? 2 : 0) +
                   (format.method == BytePairs && format.runLength == 1);
+  // By lanes it is always the rows that are held, and weights are rearranged in a few more.
+  if (format.takesLanes)
+    return rows * vectors + (format.pairsRows ? (rows + 1) / 2 + 3 : rows + 2) + constants;
   return rows * vectors + held + 1 + (format.isFused ? 0 : std::min(held - 1, 2)) + constants;
 }
 
@@ -61,7 +80,8 @@ double tileCycles(const StepCosts &costs, const PanelFormat &format, int64_t row
                   int64_t vectors) {
   if (rows == 0 || vectors == 0)
     return 0;
-  double sums = static_cast<double>(rows * vectors);
+  // A row that has no partner takes as long as two that do.
+  double sums = static_cast<double>(roundUp(rows, format.pairsRows ? 2 : 1) * vectors);
   double step = std::max({sums * costs.cycles + rows * costs.perInput + vectors * costs.perWeight,
                           0.5 * static_cast<double>(rows + vectors), costs.latency}) +
                 0.2;
@@ -90,6 +110,10 @@ PanelFormat formatOf(const Target &target, const ProductProblem &problem, DotMet
                      .segments = depth.segments,
                      .hasBlocks = problem.hasBlocks};
   format.stepsPerSegment = ceilDiv(depth.length, format.weightsPerStep());
+  format.takesLanes = target.has("neon");
+  format.flipsInput = method == Bytes && !hasInstruction(target, Primitive::DotBytes);
+  format.pairsRows = method == Bytes && problem.rows > 1 && format.stepsPerSegment > 1 &&
+                     hasInstruction(target, Primitive::MultiplyByteMatrices);
   if (method == Words && problem.weightBits <= 8)
     format.storage = WeightStorage::Bytes;
   if ((method == Bytes || (method == BytePairs && runLength > 1)) && problem.weightBits <= 4 &&
@@ -139,7 +163,7 @@ double ProductPlan::cycles() const {
 
 std::string ProductPlan::describe() const {
   constexpr std::array methods = {"floats", "byte dots", "byte pairs", "widened bytes", "words"};
-  return concat(methods[static_cast<size_t>(format.method)],
+  return concat(format.pairsRows ? "byte matrices" : methods[static_cast<size_t>(format.method)],
                 format.runLength > 0 ? concat(" in runs of ", format.runLength) : "",
 
                 format.storage == WeightStorage::Nibbles ? ", 4 bits" : "", ", ", tileRows, "x",
@@ -160,7 +184,8 @@ std::vector<PanelFormat> formatsFor(const Target &target, const ProductProblem &
       formats.push_back(formatOf(target, problem, Words, run, problem.depth));
     return formats;
   }
-  if (problem.weightBits <= 8 && hasInstruction(target, Primitive::DotBytes))
+  if (problem.weightBits <= 8 && (hasInstruction(target, Primitive::DotBytes) ||
+                                  hasInstruction(target, Primitive::DotSignedBytes)))
     return {whole(Bytes)};
   if (problem.weightBits <= 8 && hasInstruction(target, Primitive::MultiplyBytePairs))
     formats = bytePairFormats(target, problem);

@@ -53,7 +53,7 @@ ProductView::ProductView(const Target &target, const Program &program, const Ker
                                               contraction.weights.offset),
              .isSumPastInt32 = contraction.sumKind == ElemKind::Int64,
              .hasBlocks = blocks.has_value(),
-             .fusesFloats = program.allowsFusedMultiplyAdd && target.has("fma")};
+             .fusesFloats = program.allowsFusedMultiplyAdd && target.hasFma()};
   describeDepth(strides.reduced);
   // The border holds the offset.
   if (!weights_.isFloat())

@@ -178,7 +178,7 @@ Value *StepEmitter::primitive(Primitive which, std::initializer_list<Value *> op
 }
 
 Value *StepEmitter::addProduct(Value *sum, Value *a, Value *b) {
-  if (program().allowsFusedMultiplyAdd && target().has("fma"))
+  if (program().allowsFusedMultiplyAdd && target().hasFma())
     return CreateIntrinsic(llvm::Intrinsic::fma, {sum->getType()}, {a, b, sum});
   return CreateFAdd(sum, CreateFMul(a, b));
 }

@@ -34,28 +34,6 @@ public:
     }
   }
 
-private:
-  struct Term {
-    Value **sum; ///< Null at the start of a run.
-    Value *input;
-    Value *weights;
-  };
-
-  Value *asWords(Value *lanes) {
-    return step_.CreateBitCast(lanes, step_.typeOf(ElemKind::Int16, 2 * lanes_));
-  }
-  Value *asLanes(Value *packed) { return step_.CreateBitCast(packed, laneType_); }
-
-  Value *inputOf(int row) {
-    Value *address =
-        step_.advance(step_.advance(operands_.rows[row], operands_.input), position_ * stepBytes);
-    Value *x = step_.CreateVectorSplat(lanes_, step_.load(laneType_->getScalarType(), address));
-    if (format_.method != WidenedBytes)
-      return x;
-    return asLanes(part_ == 0 ? step_.CreateAnd(asWords(x), 0xff)
-                              : step_.CreateLShr(asWords(x), 8));
-  }
-
   Value *weightsOf(int vector) {
     WeightStorage storage = operands_.storage;
     auto load = [&](int64_t row, int bytes) {
@@ -76,6 +54,27 @@ private:
     Value *both = load(position_ / 2, stepBytes);
     Value *nibbles = step_.CreateAnd(step_.CreateLShr(both, position_ % 2 * 4), 0x0f);
     return asLanes(step_.CreateSub(nibbles, llvm::ConstantInt::get(both->getType(), 8)));
+  }
+
+private:
+  struct Term {
+    Value **sum; ///< Null at the start of a run.
+    Value *input;
+    Value *weights;
+  };
+
+  Value *asWords(Value *lanes) {
+    return step_.CreateBitCast(lanes, step_.typeOf(ElemKind::Int16, 2 * lanes_));
+  }
+  Value *asLanes(Value *packed) { return step_.CreateBitCast(packed, laneType_); }
+
+  Value *inputOf(int row) {
+    Value *address = operands_.inputAddress(step_, row, position_);
+    Value *x = step_.CreateVectorSplat(lanes_, step_.load(laneType_->getScalarType(), address));
+    if (format_.method != WidenedBytes)
+      return x;
+    return asLanes(part_ == 0 ? step_.CreateAnd(asWords(x), 0xff)
+                              : step_.CreateLShr(asWords(x), 8));
   }
 
   void addTerms(const std::vector<Term> &terms) {
@@ -133,6 +132,11 @@ void addStep(StepEmitter &step, const Microkernel &kernel, const StepOperands &o
              int64_t position, Values &sums) {
   for (int part = 0; part < weightParts(kernel.format.method); ++part)
     TileStep(step, kernel, operands, position, part).addTo(sums);
+}
+
+Value *loadStepWeights(StepEmitter &step, const Microkernel &kernel, const StepOperands &operands,
+                       int64_t position, int part, int vector) {
+  return TileStep(step, kernel, operands, position, part).weightsOf(vector);
 }
 
 Value *addWordPairs(StepEmitter &step, Value *words) {

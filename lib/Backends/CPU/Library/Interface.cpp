@@ -16,11 +16,11 @@ using llvm::Value;
 
 class InterfaceBuilder : public llvm::IRBuilder<> {
 public:
-  InterfaceBuilder(llvm::Module &module, std::string name)
-      : IRBuilder(module.getContext()), module_(module), name_(std::move(name)) {}
+  InterfaceBuilder(llvm::Module &module, const Target &target, std::string name)
+      : IRBuilder(module.getContext()), module_(module), target_(target), name_(std::move(name)) {}
 
   /// A QcModel.
-  Constant *describeModel(CompiledSteps &compiled, const Target &target) {
+  Constant *describeModel(CompiledSteps &compiled) {
     std::vector<Constant *> steps;
     steps.reserve(compiled.steps.size());
     for (const Step &step : compiled.steps)
@@ -39,7 +39,7 @@ public:
                                       getInt64(compiled.arenaBytes),
                                       getInt64(compiled.inputs.size()),
                                       getInt64(compiled.outputs.size())};
-    for (int64_t word : target.requiredFeatures())
+    for (int64_t word : target_.requiredFeatures())
       fields.push_back(getInt64(word));
     std::vector<Constant *> ranges;
     for (const Dim &size : compiled.signature.givenSizes)
@@ -86,7 +86,7 @@ public:
     llvm::Function *defined = llvm::Function::Create(
         llvm::FunctionType::get(result, parameters, false), llvm::Function::ExternalLinkage,
         concat(name_, "_", suffix), module_);
-    defined->addFnAttr("target-features", "+sse2");
+    defined->addFnAttr("target-features", target_.baselineFeatures());
     SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", defined));
     return defined;
   }
@@ -113,12 +113,14 @@ private:
   }
 
   llvm::Module &module_;
+  const Target &target_;
   std::string name_;
 };
 
 /// With nothing of the runtime visible, several models link into one program.
-Status linkRuntime(llvm::Module &module) {
-  auto runtime = llvm::parseBitcodeFile({runtimeBitcode(), "runtime"}, module.getContext());
+Status linkRuntime(llvm::Module &module, const Target &target) {
+  std::string_view bitcode = target.isArm() ? armRuntimeBitcode() : x86RuntimeBitcode();
+  auto runtime = llvm::parseBitcodeFile({bitcode, "runtime"}, module.getContext());
   if (!runtime)
     return internalError(llvm::toString(runtime.takeError()));
   if (llvm::Linker::linkModules(module, std::move(*runtime)))
@@ -135,9 +137,9 @@ Status linkRuntime(llvm::Module &module) {
 
 Status addInterface(llvm::Module &module, CompiledSteps &compiled, const Target &target,
                     const std::string &name) {
-  QC_TRY(linkRuntime(module));
-  InterfaceBuilder builder(module, name);
-  Constant *model = builder.describeModel(compiled, target);
+  QC_TRY(linkRuntime(module, target));
+  InterfaceBuilder builder(module, target, name);
+  Constant *model = builder.describeModel(compiled);
   builder.forward("create", "qcCreate", model);
   builder.forward("destroy", "qcDestroy");
   builder.forward("run", "qcRun");

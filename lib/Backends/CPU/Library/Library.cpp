@@ -34,7 +34,8 @@ Status checkOutputSizesAreKnown(const Graph &graph) {
 Result<std::vector<LibraryFile>> compileFiles(const Graph &graph, const LibraryOptions &options) {
   QC_TRY(checkOutputSizesAreKnown(graph));
   const std::string &name = options.name;
-  cpu::Target target = QC_TRY(cpu::Target::named(options.cpu));
+  cpu::Target target = QC_TRY(cpu::Target::forTriple(options.target, options.cpu));
+  std::filesystem::path libc = QC_TRY(cpu::findLibc(target, options.sysroot));
   std::vector<LibraryFile> files(3);
   std::string object;
   {
@@ -51,7 +52,7 @@ Result<std::vector<LibraryFile>> compileFiles(const Graph &graph, const LibraryO
   }
   std::string shared = concat("lib", name, ".so");
   files[1] = {concat("lib", name, ".a"), QC_TRY(cpu::makeArchive(object, name + ".o"))};
-  files[2] = {shared, QC_TRY(cpu::makeSharedLibrary(object, shared))};
+  files[2] = {shared, QC_TRY(cpu::makeSharedLibrary(object, shared, target, libc))};
   return files;
 }
 
