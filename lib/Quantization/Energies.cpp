@@ -1,5 +1,6 @@
 #include "Energies.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace qc {
@@ -7,6 +8,12 @@ namespace {
 
 constexpr int64_t leastValuesPerChannel = 16;
 constexpr double leastVariation = 1e-3;
+/// The mean over a long sequence hides a few positions that are wholly wrong, such as the speech in
+/// a padded clip. So its worst rows are judged too, and may have a few times the error.
+constexpr int64_t leastRows = 512;
+constexpr int64_t leastRowLength = 64;
+constexpr int64_t worstOneIn = 50;
+constexpr double allowance = 4;
 
 } // namespace
 
@@ -17,11 +24,39 @@ void Energies::add(const Tensor &reference, const Tensor &actual) {
   // Where the size depends on the data, what only one side has is all error.
   right.resize(std::max(right.size(), ours.size()));
   ours.resize(right.size());
-  for (size_t i = 0; i < right.size(); ++i)
-    if (errors_.add(right[i], ours[i])) {
-      ++count_;
-      sum_ += right[i];
-    }
+  int64_t length = reference.type().rank() > 0 ? reference.extents().back() : 0;
+  bool isLong = length >= leastRowLength && reference.size() >= leastRows * length;
+  std::vector<ErrorSums> rows;
+  for (size_t first = 0, step = isLong ? length : right.size(); first < right.size();
+       first += step) {
+    ErrorSums &row = rows.emplace_back();
+    for (size_t i = first; i < std::min(first + step, right.size()); ++i)
+      if (row.add(right[i], ours[i])) {
+        ++count_;
+        sum_ += right[i];
+      }
+    errors_ += row;
+  }
+  if (isLong)
+    addWorstRows(std::move(rows));
+}
+
+void Energies::addWorstRows(std::vector<ErrorSums> rows) {
+  double meanSignal = 0;
+  for (const ErrorSums &row : rows)
+    meanSignal += row.signal / static_cast<double>(rows.size());
+  std::ranges::sort(rows, std::greater(),
+                    [](const ErrorSums &row) { return std::pair(row.noise, row.signal); });
+  for (const ErrorSums &row : std::span(rows).first(rows.size() / worstOneIn))
+    worstRows_ += {std::max(row.signal, meanSignal), row.noise};
+}
+
+double Energies::judgedSqnr() const {
+  double whole = decibelsOf(variation(), errors_.noise);
+  if (worstRows_.signal == 0)
+    return whole;
+  return std::min(whole, decibelsOf(allowance * worstRows_.signal * variation() / errors_.signal,
+                                    worstRows_.noise));
 }
 
 void Energies::addToChannels(std::span<const double> values, const Extents &extents) {

@@ -17,7 +17,7 @@ public:
 
   /// In dB. See OutputFidelity.
   double sqnr() const { return errors_.sqnr(); }
-  double sqnrOfVariation() const { return decibelsOf(variation(), errors_.noise); }
+  double judgedSqnr() const;
 
 private:
   /// Sums for each position along an axis that may hold channels.
@@ -28,10 +28,14 @@ private:
 
   void addToChannels(std::span<const double> values, const Extents &extents);
 
+  void addWorstRows(std::vector<ErrorSums> rows);
+
   double sampleCount_ = 0;
   double count_ = 0;
   double sum_ = 0;
   ErrorSums errors_;
+  /// Of the rows with the most error in each long sample. No row's signal counts as below the mean.
+  ErrorSums worstRows_;
   /// Along axis 1, and along the last.
   std::array<Channels, 2> channels_;
 };

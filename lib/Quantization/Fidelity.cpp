@@ -19,12 +19,20 @@ bool hasSizeFromData(const Graph &graph, ValueId value) {
   return !std::ranges::includes(graph.freeDims(), names);
 }
 
-/// An output that holds codes rounds all its parts with one scale.
-Tensor asInOutput(const Tensor &values, const OutputPart &part, std::span<const Tensor> outputs) {
-  const Type &output = outputs[part.output].type();
-  bool isRounded = part.isMoved && values.kind() == ElemKind::Float32 && output.isQuantized() &&
-                   !output.quantization().axis;
-  return isRounded ? quantizeTensor(values, output.quantization()) : values;
+/// Codes from which an output is only moved round all its parts with one scale.
+Tensor asInOutput(const Tensor &values, const OutputPart &part, const Graph &quantized) {
+  if (!part.isMoved || values.kind() != ElemKind::Float32)
+    return values;
+  ValueId value = quantized.outputs()[part.output].value;
+  for (const Node *node = quantized.producer(value);
+       node && !quantized.type(value).isQuantized() && !node->is("Concat") &&
+       (node->is("Dequantize") || node->op->rule == QuantRule::PassesThrough);
+       node = quantized.producer(value))
+    value = node->operands[0];
+  const Type &type = quantized.type(value);
+  return type.isQuantized() && !type.quantization().axis
+             ? quantizeTensor(values, type.quantization())
+             : values;
 }
 
 } // namespace
@@ -49,6 +57,8 @@ Result<FidelityMeter::Shown> FidelityMeter::show(Graph graph) const {
   for (auto [output, part, isMoved] : parts_) {
     const Value &wanted = reference_->value(part);
     std::optional<ValueId> found = graph.findValue(wanted.name);
+    if (!found)
+      found = graph.findValue(wanted.name + "_quantized");
     if (part == reference_->outputs()[output].value) {
       positions.emplace_back(output);
     } else if (found && graph.type(*found).shape() == wanted.type.shape()) {
@@ -85,7 +95,7 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
     for (size_t i = 0; i < parts_.size(); ++i)
       if (other.positions[i] >= outputs.size())
         ofParts[i].add(right[*shown_->positions[i]],
-                       asInOutput(ours[*other.positions[i]], parts_[i], ours));
+                       asInOutput(ours[*other.positions[i]], parts_[i], quantized));
     return watcher ? watcher(sample, right, ours) : Status();
   };
   QC_TRY(forEachSample(samples, {&shown_->runner, &other.runner}, "comparing", progress, compare));
@@ -94,7 +104,7 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
   for (size_t i = 0; i < parts_.size(); ++i) {
     OutputFidelity &fidelity = fidelities[parts_[i].output];
     bool isWhole = other.positions[i] == parts_[i].output;
-    double sqnr = (isWhole ? ofOutputs[parts_[i].output] : ofParts[i]).sqnrOfVariation();
+    double sqnr = (isWhole ? ofOutputs[parts_[i].output] : ofParts[i]).judgedSqnr();
     if (other.positions[i] && (fidelity.worstPart.empty() || sqnr < fidelity.judgedSqnr)) {
       fidelity.judgedSqnr = sqnr;
       fidelity.worstPart =
@@ -103,7 +113,7 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (fidelities[i].worstPart.empty())
-      fidelities[i] = {.judgedSqnr = ofOutputs[i].sqnrOfVariation(), .worstPart = outputs[i].name};
+      fidelities[i] = {.judgedSqnr = ofOutputs[i].judgedSqnr(), .worstPart = outputs[i].name};
     fidelities[i].name = outputs[i].name;
     fidelities[i].sqnr = ofOutputs[i].sqnr();
   }

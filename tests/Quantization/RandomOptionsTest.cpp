@@ -86,7 +86,7 @@ void checkSeed(uint64_t seed) {
   bool hasNumbers = std::ranges::all_of(expected, isFinite);
   bool mayMissFloor = options.minSqnr || options.requireAll || !hasNumbers;
   if ((options.isDynamic && options.requireAll && failsWith(model, "profile")) ||
-      (mayMissFloor && failsWith(model, "the floor is")))
+      (mayMissFloor && failsWith(model, "the floor (--min-sqnr) is")))
     return;
   Graph quantized = must(std::move(model)).graph;
   SCOPED_TRACE(toText(quantized));

@@ -136,6 +136,9 @@ TEST(Floor, RefusesAnOutputTypeThatLosesAPart) {
   b.output("y", b.concat({scores, b.mul(b.layer(b.x), b.scalar(600))}, 1));
   EXPECT_TRUE(failsWith(b.tune({.ioTypes = {{"y", IoType::UInt8}}}), "in its part 'scores'"));
   EXPECT_TRUE(b.tune({.ioTypes = {{"x", IoType::UInt8}}}));
+  Result<QuantizedModel> allCodes = b.tune({.requireAll = true});
+  EXPECT_TRUE(allCodes ? b.fidelityOf(allCodes->graph, 0, 4 * 36) > 20
+                       : bool(failsWith(allCodes, "in its part 'scores'")));
 }
 
 TEST(Floor, JudgesAgainstVariation) {
@@ -146,6 +149,23 @@ TEST(Floor, JudgesAgainstVariation) {
   plain.output("y", plain.layer(plain.x));
   EXPECT_NEAR(shifted.judgedSqnr, must(plain.tune()).summary.fidelity[0].sqnr, 1);
   EXPECT_GT(shifted.sqnr, shifted.judgedSqnr + 20);
+}
+
+TEST(Floor, SeesAFewWrongRowsInALongSequence) {
+  auto scaled = [](float firstRows) {
+    Floats factors(1000, 1);
+    std::fill_n(factors.begin(), 20, firstRows);
+    Builder b;
+    ValueId weights = b.constant(Random(1).floats({64, 64}));
+    b.output("y", b.mul(b.fullyConnected(b.input("x", {1000, 64}), weights),
+                        b.constant(Tensor::of({1000, 1}, factors))));
+    return must(b.finish());
+  };
+  auto samples = samplesFromMemory({{Random(2).floats({1000, 64})}});
+  OutputFidelity fidelity = must(measureFidelity(scaled(1), scaled(1.5F), *samples))[0];
+  // A fiftieth of the rows have 6 dB, and they may have four times the error.
+  EXPECT_NEAR(fidelity.sqnr, 6 + 17, 0.5);
+  EXPECT_NEAR(fidelity.judgedSqnr, 6 + 6, 0.7);
 }
 
 TEST(Floor, JudgesADecisionByWhatItReads) {

@@ -108,7 +108,7 @@ def test_an_unknown_operator(tool):
     assert "activation" in message
 
 
-@pytest.mark.parametrize("tool", TOOLS[1:])
+@pytest.mark.parametrize("tool", [tool for tool in TOOLS if tool != "qc-compile"])
 @pytest.mark.parametrize(
     ("array", "cause"),
     [(np.zeros((1, 5), "f4"), "shape [1, 5]"), (np.full((1, 4), 1e300), "does not fit float32")],

@@ -388,7 +388,7 @@ QuantizeRequest parseQuantizeRequest(Arguments arguments) {
                 "  qc-quantize model.onnx --profile profile.yaml --schema symmetric -o int8.onnx");
   parser.output("FILE.onnx", "Where the quantized model goes (required)")->required();
   CLI::Option *profile = parser.option("--profile", "FILE.yaml",
-                                       "Take ranges from here; --data then only measures fidelity",
+                                       "Take ranges from here; --data then serves for all else",
                                        into(request.profile));
 
   QuantizeOptions &options = request.quantize;
