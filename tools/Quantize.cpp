@@ -5,6 +5,7 @@
 #include "qc/Transforms/Transforms.h"
 
 #include <cmath>
+#include <malloc.h>
 
 namespace qc::tools {
 namespace {
@@ -123,6 +124,8 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
 
 int main(int count, char **arguments) {
   using namespace qc::tools;
+  // Each stage packs the weights anew. Left to itself, malloc would keep every freed copy.
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
   QuantizeRequest request = parseQuantizeRequest({arguments, arguments + count});
   return runTool(request, [&](Job &job) { return quantizeModel(request, job); });
 }

@@ -11,8 +11,6 @@ public:
   /// `reference` outlives the result.
   static Result<FidelityMeter> create(const Graph &reference, RunOptions options);
 
-  
-
   /// Gets each sample with both models' results, which start with their outputs.
   using Watcher = std::function<Status(const Sample &, std::span<const Tensor> right,
                                        std::span<const Tensor> ours)>;

@@ -33,7 +33,7 @@ CNN = Model(
     },
     "y, z",
 )
-TRANSFORMER = sorted((ROOT / "tests" / "data" / "spellings").glob("*.onnx"))[0]
+TRANSFORMER = sorted((ROOT / "tests" / "Transforms" / "spellings").glob("*.onnx"))[0]
 NORMALIZATION = ("--preprocess", "imagenet")
 
 

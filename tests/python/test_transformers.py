@@ -5,7 +5,7 @@ import onnx
 import pytest
 from helpers import ROOT, load_results, report, run_onnxruntime, sqnr, succeed
 
-SPELLINGS = sorted((ROOT / "tests" / "data" / "spellings").glob("*.onnx"))
+SPELLINGS = sorted((ROOT / "tests" / "Transforms" / "spellings").glob("*.onnx"))
 INTERPRETED = ("--backend", "interpreter")
 
 

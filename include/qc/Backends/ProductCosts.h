@@ -14,10 +14,10 @@ struct ProductFormat {
   /// Of 8-bit operands: 1, 2, 4, 8 or 16 if the weights are safe for runs of that many steps, and
   /// otherwise 0.
   ///
-  /// A step is four neighbouring input channels, and puts two of them into each of two 16-bit lanes.
-  /// A run is safe if in each lane its positive codes sum to at most 128 and its negative ones to at
-  /// least -128. Runs of more than one step start anew at each position of a convolution's window,
-  /// and need a multiple of four input channels in each group.
+  /// A step is four neighbouring input channels, and puts two of them into each of two 16-bit
+  /// lanes. A run is safe if in each lane its positive codes sum to at most 128 and its negative
+  /// ones to at least -128. Runs of more than one step start anew at each position of a
+  /// convolution's window, and need a multiple of four input channels in each group.
   int runLength = 1;
 
   auto operator<=>(const ProductFormat &) const = default;

@@ -20,12 +20,15 @@ RealRange within(RealRange range, RealRange whole) {
 }
 
 /// 16-bit codes have bits to spare for what the samples did not show. A gate has one value for each
-/// channel, and may have been nearly still in every sample, so it gets more unless the floor needs them.
-float wideHeadroomOf(const TensorProfile &tensor, int64_t sampleCount, const QuantizeOptions &options) {
+/// channel, and may have been nearly still in every sample, so it gets more unless the floor needs
+/// them.
+float wideHeadroomOf(const TensorProfile &tensor, int64_t sampleCount,
+                     const QuantizeOptions &options) {
   constexpr double modestFloor = 30;
   if (options.activationBits == 16)
     return 2;
-  return tensor.valuesPerChannel == sampleCount && options.minSqnr.value_or(0) <= modestFloor ? 24 : 4;
+  return tensor.valuesPerChannel == sampleCount && options.minSqnr.value_or(0) <= modestFloor ? 24
+                                                                                              : 4;
 }
 
 /// The mean excess of the outermost few values at one end over the next one.
@@ -101,7 +104,9 @@ RealRange Ranges::choose(const std::string &name, ElemKind storage) const {
     return range;
   RealRange whole = isScaled ? origin->second.first->range : tensor.range;
   if (storage == ElemKind::Int16)
-    return times(spanning(whole, tensor.range), wideHeadroomOf(isScaled ? *origin->second.second : tensor, profile_.sampleCount, options_));
+    return times(
+        spanning(whole, tensor.range),
+        wideHeadroomOf(isScaled ? *origin->second.second : tensor, profile_.sampleCount, options_));
   if (auto needed = study_.neededRanges.find(name); needed != study_.neededRanges.end())
     range = spanning(range, times(needed->second, studyHeadroom));
   if (isScaled)

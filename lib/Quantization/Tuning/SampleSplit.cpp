@@ -34,7 +34,8 @@ Result<std::optional<Sample>> SampleList::next() {
 }
 
 SampleSplit::SampleSplit(SampleSource &source, double runCost, bool hasStates)
-    : source_(source), hasStates_(hasStates), mostStudied_(affordable(1.5 * runCost, 12, hasStates ? 1024 : 96)),
+    : source_(source), hasStates_(hasStates),
+      mostStudied_(affordable(1.5 * runCost, 12, hasStates ? 1024 : 96)),
       mostSetAside_(affordable(runCost, 16, hasStates ? 8192 : 256)),
       setAsideStride_(setAsideShare), studied_(mostStudied_, ceilDiv(mostStudied_, leastStreams)),
       setAside_(mostSetAside_, mostSetAside_),

@@ -53,7 +53,7 @@ public:
 
 private:
   SampleSource &source_;
- bool hasStates_;
+  bool hasStates_;
   int64_t mostStudied_;
   int64_t mostSetAside_;
   int64_t studiedStride_ = 1;

@@ -53,7 +53,7 @@ double bestScale(std::span<const float> rows, std::span<const float> importance,
                loads);
     }
   double rounding = std::accumulate(importance.begin(), importance.end(), 0.0) *
-                    static_cast<double>(rows.size() / depth) / 12;
+                    static_cast<double>(rows.size()) / static_cast<double>(12 * depth);
 
   // The error is a convex quadratic wherever the same runs are too large, and each of these steps
   // goes to that quadratic's least, which drops some of them.

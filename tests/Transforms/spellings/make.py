@@ -2,8 +2,8 @@
 """Write small random transformers as each exporter spells them.
 
 Example:
-    tests/data/spellings/make.py torch    # needs torch and onnxscript
-    tests/data/spellings/make.py keras    # needs tensorflow-cpu and tf2onnx
+    tests/Transforms/spellings/make.py torch    # needs torch and onnxscript
+    tests/Transforms/spellings/make.py keras    # needs tensorflow-cpu and tf2onnx
 
 README.md says what each file holds.
 """
