@@ -100,7 +100,7 @@ void lookUp(Trial &t, Random &random) {
     Tensor codes = random.integers(Type(Quantization::perTensor(kind, 1, 0), {3, 45}));
     Tensor table = random.integers(Type(grid, {256}));
     Array positions = codes;
-    for (std::optional<Quantization> result : {std::optional(grid), {}})
+    for (const std::optional<Quantization> &result : {std::optional(grid), {}})
       t.expect(t.node({"Lookup", {t.given(codes), t.constant(table)}, {}, {}, {}, result, bodies}),
                {{3, 45}, [&](const Extents &i) {
                   auto entry = static_cast<int64_t>(positions(i)) - lowestOf(kind);
