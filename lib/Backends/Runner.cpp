@@ -118,6 +118,9 @@ public:
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs, const Call &call,
                                   const bool &isObserved);
   void reset() { stateValues_.clear(); }
+  Placing placing() const {
+    return recent_.empty() ? Placing() : recent_.front().executable->placing();
+  }
 
 private:
   Result<std::vector<Tensor>> withStates(std::span<const Tensor> given) const;
@@ -272,6 +275,8 @@ Result<Runner> Runner::create(Graph graph, RunOptions options) {
 const Graph &Runner::graph() const { return parts_->graph(); }
 
 void Runner::reset() { parts_->reset(); }
+
+Placing Runner::placing() const { return parts_->placing(); }
 
 Result<std::vector<Tensor>> Runner::run(std::span<const Tensor> inputs, const Observer &observer) {
   bool isObserved = false;

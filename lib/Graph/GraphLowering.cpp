@@ -79,11 +79,15 @@ void GraphLowering::lowerNode(const Graph &graph, const Node &node, Places &plac
   std::vector<Stored> operands = placesOf(node.operands);
   std::vector<Stored> results = placesOf(node.results);
   NodeLowering lowering(*this, node, graph.describe(node), std::move(operands), results);
+  size_t firstKernel = program().kernels.size();
   auto isEmpty = [](const Stored &result) { return elementCount(result.type.shape()) == 0; };
   if (!std::ranges::all_of(results, isEmpty) && !lowerRoughly(graph, lowering))
     node.op->lower(lowering);
   else
     forgetBodies(node, observedPositions_);
+  for (Kernel &kernel : std::span(program().kernels).subspan(firstKernel))
+    if (kernel.name.empty() && std::holds_alternative<Control>(kernel.form))
+      kernel.name = graph.describe(node);
   for (size_t i = 0; i < results.size(); ++i) {
     for (const Dim &dim : results[i].type.shape()) {
       if (dim.bounds().highest == DimRange::unbounded)

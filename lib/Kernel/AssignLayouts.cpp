@@ -2,6 +2,7 @@
 #include "qc/Support/Arithmetic.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace qc {
 namespace {
@@ -36,7 +37,7 @@ struct Demand {
   }
 };
 
-Demand inputDemand(const Kernel &kernel) {
+Demand inputDemand(const Kernel &kernel, const LayoutRules &rules) {
   const auto &contraction = std::get<Contraction>(kernel.form);
   const Exprs &index = contraction.input.index;
   Demand demand{dimAlong(index, kernel.rank() + std::ssize(contraction.extents) - 1),
@@ -47,22 +48,26 @@ Demand inputDemand(const Kernel &kernel) {
   for (const Expr &position : index)
     demand.border.before.push_back(std::max<int64_t>(0, -position.range().lowest));
   demand.border.after.resize(index.size());
+  if (!rules.hasBorders)
+    demand.border = {Extents(index.size()), Extents(index.size())};
   return demand;
 }
 
 /// Turning the weights over as they are read is cheaper than storing them that way, but for a
 /// cache, which is written once and read again and again.
-Demand weightsDemand(const Program &program, const Kernel &kernel) {
+Demand weightsDemand(const Program &program, const Kernel &kernel, const LayoutRules &rules) {
   const Contraction::Operand &weights = std::get<Contraction>(kernel.form).weights;
   std::optional<int> column = dimAlong(weights.index, ContractionAxes(kernel).column);
-  std::optional<int> depth = dimAlong(weights.index, kernel.rank());
-  bool keepsDepthLast = depth > column && !program.buffer(weights.buffer).outlivesRun();
+  std::optional<int> depth =
+      dimAlong(weights.index, kernel.rank() + std::ssize(kernel.reducedExtents()) - 1);
+  bool keepsDepthLast =
+      rules.needsDepthLast || (depth > column && !program.buffer(weights.buffer).outlivesRun());
   return {keepsDepthLast ? depth : column,
           {Extents(weights.index.size()), Extents(weights.index.size())}};
 }
 
 /// Gives a contraction a copy of an operand where it cannot have its way with the buffer itself.
-std::map<BufferId, Demand> collectDemands(Program &program) {
+std::map<BufferId, Demand> collectDemands(Program &program, const LayoutRules &rules) {
   std::map<BufferId, Demand> demands;
   std::vector<Kernel> kernels;
   auto impose = [&](BufferId &id, const Demand &demand) {
@@ -77,14 +82,25 @@ std::map<BufferId, Demand> collectDemands(Program &program) {
   };
   for (Kernel &kernel : program.kernels) {
     if (auto *contraction = std::get_if<Contraction>(&kernel.form)) {
-      impose(contraction->input.buffer, inputDemand(kernel));
+      impose(contraction->input.buffer, inputDemand(kernel, rules));
       if (!program.buffer(contraction->weights.buffer).contents)
-        impose(contraction->weights.buffer, weightsDemand(program, kernel));
+        impose(contraction->weights.buffer, weightsDemand(program, kernel, rules));
     }
     kernels.push_back(std::move(kernel));
   }
   program.kernels = std::move(kernels);
   return demands;
+}
+
+Layout alignedLayout(const Buffer &buffer, const Demand &demand, const LayoutRules &rules) {
+  Shape room = buffer.shape;
+  if (rules.runAlignment > sizeOf(buffer.kind) && demand.innermost) {
+    int64_t length = std::max<int64_t>(room[*demand.innermost].bounds().highest, 1);
+    room[*demand.innermost] =
+        roundUp(length, std::min<int64_t>(std::bit_ceil<uint64_t>(length),
+                                          rules.runAlignment / sizeOf(buffer.kind)));
+  }
+  return Layout::fixed(room, demand.innermost, demand.border);
 }
 
 /// In instructions, for one vector.
@@ -147,15 +163,15 @@ std::optional<int> cheapestVectorAxis(const Program &program, const Kernel &kern
   return best;
 }
 
-void assignLayouts(Program &program) {
+void assignLayouts(Program &program, const LayoutRules &rules) {
   std::vector<bool> isAssigned;
-  std::map<BufferId, Demand> demands = collectDemands(program);
+  std::map<BufferId, Demand> demands = collectDemands(program, rules);
   isAssigned.reserve(program.buffers.size());
   for (const Buffer &buffer : program.buffers)
     isAssigned.push_back(!buffer.isInArena());
   for (const auto &[id, demand] : demands) {
     Buffer &buffer = program.buffer(id);
-    buffer.layout = Layout::fixed(buffer.shape, demand.innermost, demand.border);
+    buffer.layout = alignedLayout(buffer, demand, rules);
     isAssigned[indexOf(id)] = true;
   }
   // Any other temporary follows a contraction that writes it, or else its first writer, which

@@ -1,5 +1,7 @@
 #include "qc/Kernel/Kernel.h"
 
+#include "qc/Kernel/Index.h"
+
 #include <algorithm>
 
 namespace qc {
@@ -64,6 +66,32 @@ Error Kernel::failure() const {
   bool usesSize = false;
   forEachNode(expressions(), [&](const Expr &node) { usesSize |= node.op() == ExprOp::Size; });
   return {usesSize && reads().empty() ? ErrorKind::Unsupported : ErrorKind::InvalidInput, name};
+}
+
+Extents typicalExtents(const Shape &shape) {
+  constexpr int64_t typicalLength = 128;
+  Extents extents;
+  for (const Dim &dim : shape) {
+    auto [lowest, highest] = dim.bounds();
+    int64_t guess = extents.empty() && dim.parts().form == Dim::Form::Symbol ? 1 : typicalLength;
+    extents.push_back(std::max<int64_t>({std::min(guess, highest), lowest, 1}));
+  }
+  return extents;
+}
+
+Kernel withAxes(Kernel kernel, const Exprs &axes) {
+  kernel.changeExpressions([&](const Expr &expr) { return substituteAxes(expr, axes); });
+  return kernel;
+}
+
+Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes) {
+  Shape extents;
+  for (int axis : group)
+    extents.push_back(kernel.extents[axis]);
+  Exprs parts = unflattenIndex(Expr::axis(position, elementCount(extents)), extents);
+  for (size_t i = 0; i < group.size(); ++i)
+    axes[group[i]] = parts[i];
+  return elementCount(extents);
 }
 
 ContractionAxes::ContractionAxes(const Kernel &kernel) {

@@ -15,6 +15,8 @@ struct CompileOptions {
   std::vector<std::string> observed;
   /// Gives an all-float model the same bits on every machine, as a quantized one always has.
   bool isReproducible = false;
+  /// For a backend with several devices: one's number or a part of its name. Empty takes the best.
+  std::string device;
 };
 
 /// A float32 tensor where a backend keeps it, in whatever order and with whatever gaps it chose.
@@ -39,6 +41,11 @@ struct KernelTime {
   double seconds = 0;
 };
 
+struct Placing {
+  std::string device;
+  std::vector<std::string> hostNodes;
+};
+
 /// A compiled graph. It has one caller at a time.
 class Executable {
 public:
@@ -54,6 +61,8 @@ public:
                                                    std::span<void *const>, DimBindings &) {
     return unsupported("this backend does not time its kernels");
   }
+  /// For a backend with a device: its name, and each node that needs the host during a run.
+  virtual Placing placing() const { return {}; }
 };
 
 /// How a backend can run a node on quantized values.
@@ -77,7 +86,7 @@ public:
   virtual Support support(const Graph &, const Node &, ElemKind) const { return Support::Direct; }
 };
 
-/// "cpu" and "interpreter" are always registered.
+/// "cpu", "interpreter" and "vulkan" are always registered.
 Status registerBackend(const std::string &name, std::shared_ptr<const Backend> backend);
 Result<std::shared_ptr<const Backend>> findBackend(const std::string &name);
 std::vector<std::string> backendNames();

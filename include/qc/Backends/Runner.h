@@ -35,6 +35,8 @@ public:
   Result<std::vector<KernelTime>> runTimed(std::span<const Tensor> inputs);
   /// Starts a new stream: the next run's states are zeros, or empty where they grow.
   void reset();
+  /// Of what was compiled last.
+  Placing placing() const;
 
 private:
   class Parts;

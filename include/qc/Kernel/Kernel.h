@@ -24,7 +24,10 @@ struct Map {};
 
 /// A map whose points run one at a time in row-major order, and may read what earlier ones wrote to
 /// a variable: scatters and running totals. A point's stores all see the state before it.
-struct Sequence {};
+struct Sequence {
+  /// Points that differ along one of these touch different elements, and may run at the same time.
+  std::vector<int> independentAxes;
+};
 
 /// Steers the program. It has no axes and no stores.
 struct Control {
@@ -104,6 +107,14 @@ struct Kernel {
   /// What a run returns if this check fails: Unsupported if it is about sizes alone.
   Error failure() const;
 };
+
+/// What the estimates take for sizes that vary. A leading named size is a batch of one.
+Extents typicalExtents(const Shape &shape);
+
+/// The kernel with `axes[i]` in the place of each axis i.
+Kernel withAxes(Kernel kernel, const Exprs &axes);
+/// Makes `axes[group[i]]` the parts of one new axis at `position`, and returns that axis's extent.
+Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes);
 
 /// A contraction's parallel axes, by which operands move along them. Extents of 1 are left out.
 struct ContractionAxes {

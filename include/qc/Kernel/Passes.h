@@ -11,10 +11,21 @@ struct TileLoop;
 /// removes what is then no longer read.
 void fuse(Program &program);
 
+/// What a backend's contractions need of their operands.
+struct LayoutRules {
+  /// Without borders, a contraction checks each read.
+  bool hasBorders = true;
+  /// Otherwise weights that are not constant may have their columns last.
+  bool needsDepthLast = false;
+  /// Each innermost run starts at a multiple of this many bytes, or of the power of two that holds
+  /// it if that is less.
+  int64_t runAlignment = 1;
+};
+
 /// Puts innermost in each temporary the dimension that its kernels vectorize along. Afterwards each
-/// contraction's input is in the arena, channels last, with a border that covers every read, and so
-/// are weights that are not constant, with their columns or their depth last.
-void assignLayouts(Program &program);
+/// contraction's input is in the arena with its channels last, and so are weights that are not
+/// constant, with their columns or their depth last.
+void assignLayouts(Program &program, const LayoutRules &rules = {});
 
 bool hasBorder(const Border &border);
 

@@ -64,6 +64,19 @@ enum QcFeatureWord {
   QcFeatureWords,
 };
 
+struct QcModel;
+
+/// What runs a model on a device, in the place of its steps. A failure's text stays valid until the
+/// next call.
+struct QcLauncher {
+  int (*check)(const QcModel *model);
+  /// Gives a session, or null.
+  void *(*open)(const QcModel *model, const char **failure);
+  void (*close)(void *session);
+  int (*run)(void *session, int64_t *sizes, const void *const *inputs, void *const *outputs,
+             const char **failure);
+};
+
 struct QcModel {
   const QcStep *steps;
   int64_t stepCount;
@@ -83,6 +96,9 @@ struct QcModel {
   int64_t (*completeTensors)(const QcFrame *frame);
   /// For each thread. It and `arenaBytes` are multiples of a cache line.
   int64_t scratchBytes;
+  /// Null for the CPU.
+  const QcLauncher *launcher;
+  const void *deviceImage;
 };
 
 enum QcStatus {
@@ -94,6 +110,10 @@ enum QcStatus {
   QcDimNotSet,
   QcBadInput,
   QcNeedsContext,
+  QcNoDevice,
+  QcOutOfMemory,
+  QcDeviceLost,
+  QcDeviceFailure,
 };
 
 struct QcContext;
@@ -106,7 +126,7 @@ QcContext *qcCreate(const QcModel *model, int threads);
 void qcDestroy(QcContext *context);
 int qcRun(QcContext *context, const void *const *inputs, void *const *outputs);
 
-/// Why the context's last run failed. Empty if it did not.
+/// Why the context's last run failed, or with no context the last qcCreate(). Empty if it did not.
 const char *qcFailure(const QcContext *context);
 int qcSetDim(QcContext *context, const char *name, int64_t size);
 void qcReset(QcContext *context);

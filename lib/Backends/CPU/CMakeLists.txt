@@ -5,7 +5,7 @@ qc_library(CPU
           Operations.cpp PackedProduct.cpp PackedWeights.cpp ProductCosts.cpp ProductEpilogue.cpp
           ProductPlan.cpp ProductView.cpp Reductions.cpp SafeRuns.cpp Schedule.cpp StepEmitter.cpp
           StreamedProduct.cpp TapPairs.cpp Target.cpp TileLoop.cpp TileStep.cpp TransposingMap.cpp
-          WeightMatrix.cpp Winograd.cpp WinogradPatches.cpp WinogradPlan.cpp WinogradWeights.cpp
+           Winograd.cpp WinogradPatches.cpp WinogradPlan.cpp WinogradWeights.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Runtime qc::LLVM)
 

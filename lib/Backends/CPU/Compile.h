@@ -2,9 +2,9 @@
 // start from it.
 #pragma once
 
-#include "ConstantPool.h"
 #include "Target.h"
 #include "qc/Graph/Lowering.h"
+#include "qc/Kernel/ConstantPool.h"
 
 namespace llvm {
 class Module;

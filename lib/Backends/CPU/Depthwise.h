@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ExprEmitter.h"
-#include "WeightMatrix.h"
+#include "qc/Kernel/WeightMatrix.h"
 
 namespace qc::cpu {
 

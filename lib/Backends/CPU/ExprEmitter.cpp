@@ -248,11 +248,6 @@ bool isContiguous(const Program &program, const Kernel &kernel, int axis) {
   });
 }
 
-Kernel withAxes(Kernel kernel, const Exprs &axes) {
-  kernel.changeExpressions([&](const Expr &expr) { return substituteAxes(expr, axes); });
-  return kernel;
-}
-
 // AVX2 cannot convert to int64, but beside 1.5 * 2^52 a float64's last bit is worth 1.
 std::vector<Store> withFloat64Sum(std::vector<Store> stores) {
   constexpr double rounder = 0x1.8p52;
@@ -292,16 +287,6 @@ std::optional<Expr> takeBias(std::vector<Store> &stores,
       return node == readers[0] ? Expr::accumulator(ElemKind::Int32, node.range()) : node;
     });
   return bias;
-}
-
-Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes) {
-  Shape extents;
-  for (int axis : group)
-    extents.push_back(kernel.extents[axis]);
-  Exprs parts = unflattenIndex(Expr::axis(position, elementCount(extents)), extents);
-  for (size_t i = 0; i < group.size(); ++i)
-    axes[group[i]] = parts[i];
-  return elementCount(extents);
 }
 
 double instructionCount(const Exprs &roots) {

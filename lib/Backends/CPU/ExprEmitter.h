@@ -66,16 +66,13 @@ std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel
 /// Whether each of them either stands still along the axis or moves by one element.
 bool isContiguous(const Program &program, const Kernel &kernel, int axis);
 
-/// The kernel with `axes[i]` in the place of each axis i.
-Kernel withAxes(Kernel kernel, const Exprs &axes);
 /// Takes out of the stores an int32 that joins the sum before anything else sees that, if there is
 /// one and `accepts` it.
 std::optional<Expr> takeBias(std::vector<Store> &stores,
                              const std::function<bool(const Expr &)> &accepts);
 /// Stores that read an integer accumulator from a float64 that holds it.
 std::vector<Store> withFloat64Sum(std::vector<Store> stores);
-/// Makes `axes[group[i]]` the parts of one new axis at `position`, and returns that axis's extent.
-Dim mergeAxes(const Kernel &kernel, const std::vector<int> &group, int position, Exprs &axes);
+
 /// About how many instructions one vector of these takes.
 double instructionCount(const Exprs &roots);
 

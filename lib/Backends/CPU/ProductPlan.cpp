@@ -141,17 +141,6 @@ std::vector<PanelFormat> bytePairFormats(const Target &target, const ProductProb
 
 } // namespace
 
-Extents typicalExtents(const Shape &shape) {
-  constexpr int64_t typicalLength = 128;
-  Extents extents;
-  for (const Dim &dim : shape) {
-    auto [lowest, highest] = dim.bounds();
-    int64_t guess = extents.empty() && dim.parts().form == Dim::Form::Symbol ? 1 : typicalLength;
-    extents.push_back(std::max<int64_t>({std::min(guess, highest), lowest, 1}));
-  }
-  return extents;
-}
-
 double ProductPlan::cycles() const {
   // A correction is a run of one step.
   double stepsPerCorrection = format.runLength == 1 ? 1.25 : format.hasWideSums() ? 4 : 2;

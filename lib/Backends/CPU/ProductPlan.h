@@ -4,12 +4,10 @@
 
 #include "PanelFormat.h"
 #include "Target.h"
+#include "qc/Kernel/Kernel.h"
 #include "qc/Tensor/Dim.h"
 
 namespace qc::cpu {
-
-/// What the estimates take for sizes that vary. A leading named size is a batch of one.
-Extents typicalExtents(const Shape &shape);
 
 /// The terms of one sum, as they lie in the input.
 struct Depth {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ProductPlan.h"
-#include "WeightMatrix.h"
+#include "qc/Kernel/WeightMatrix.h"
 
 namespace qc::cpu {
 

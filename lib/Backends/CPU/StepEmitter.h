@@ -1,8 +1,8 @@
 // Builds the LLVM function of one step (QcStep::run): its loops, and its way to each buffer.
 #pragma once
 
-#include "ConstantPool.h"
 #include "Instructions.h"
+#include "qc/Kernel/ConstantPool.h"
 #include "qc/Kernel/Passes.h"
 
 #include <llvm/IR/IRBuilder.h>

@@ -1,8 +1,8 @@
 // The weights of a Winograd convolution, transformed ahead of time.
 #pragma once
 
-#include "WeightMatrix.h"
 #include "WinogradPlan.h"
+#include "qc/Kernel/WeightMatrix.h"
 
 namespace qc::cpu {
 

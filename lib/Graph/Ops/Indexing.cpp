@@ -115,7 +115,11 @@ void scatterTo(NodeLowering &node, const Shape &domain, const Exprs &index) {
   node.add({.extents = node.resultShape(), .stores = {{work, all, node.read(Data, all)}}});
   Expr value = updated(node.attributes().text("reduction"), node.program().load(work, index),
                        node.read(Updates, axesOver(domain)));
-  node.add({.extents = domain, .form = Sequence(), .stores = {{work, index, value}}});
+  Sequence sequence;
+  for (const Expr &position : index)
+    if (position.op() == ExprOp::Axis)
+      sequence.independentAxes.push_back(position.axisPosition());
+  node.add({.extents = domain, .form = sequence, .stores = {{work, index, value}}});
   node.fill(node.program().load(work, all));
 }
 

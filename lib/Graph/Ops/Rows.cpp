@@ -8,6 +8,14 @@ namespace {
 
 using enum ElemKind;
 
+Sequence sequenceAlong(const Shape &domain, int64_t axis) {
+  Sequence sequence;
+  for (int other = 0; other < std::ssize(domain); ++other)
+    if (other != axis)
+      sequence.independentAxes.push_back(other);
+  return sequence;
+}
+
 /// A merge sort from the bottom up, in which a merge stops after `count` elements. Each round reads
 /// one plane of positions and writes the other.
 class RowSorter {
@@ -16,8 +24,7 @@ public:
       : node_(node), rows_(std::move(rows)), length_(length), count_(count), descends_(descends),
         // The last merge of a round may write past the row's end.
         positions_(node.temporary("order", Int64, joined(joined({2}, rows_), {length + count}),
-                                  BufferRole::Variable)),
-        cursor_(node.temporary("cursor", Int64, {}, BufferRole::Variable)) {}
+                                  BufferRole::Variable)) {}
 
   /// Returns the plane that holds the result.
   Expr sort(const RowElement &key) {
@@ -56,7 +63,9 @@ private:
     Exprs axes = axesOver(domain);
     Exprs row = dropBack(axes, 2);
     Expr start = axes[row.size()] * (2 * width);
-    Expr fromLeft = select(equal(axes.back(), 0), 0, program.load(cursor_, {}));
+    // How many elements each merge has taken from its left run.
+    BufferId cursors = node_.temporary("cursor", Int64, dropBack(domain, 1), BufferRole::Variable);
+    Expr fromLeft = select(equal(axes.back(), 0), 0, program.load(cursors, dropBack(axes, 1)));
     Expr fromRight = axes.back() - fromLeft;
     Expr left = positionAt(plane, row, start + fromLeft);
     Expr right = positionAt(plane, row, start + width + fromRight);
@@ -65,11 +74,12 @@ private:
     Expr hasRight = less(fromRight, width) & less(start + width + fromRight, length_);
     Expr takesRight = hasRight & (lessEqual(width, fromLeft) |
                                   (descends_ ? less(leftKey, rightKey) : less(rightKey, leftKey)));
-    node_.add({.extents = domain,
-               .form = Sequence(),
-               .stores = {{positions_, joined(joined({1 - plane}, row), {start + axes.back()}),
-                           select(takesRight, right, left)},
-                          {cursor_, {}, select(takesRight, fromLeft, fromLeft + 1)}}});
+    node_.add(
+        {.extents = domain,
+         .form = sequenceAlong(domain, std::ssize(domain) - 1),
+         .stores = {{positions_, joined(joined({1 - plane}, row), {start + axes.back()}),
+                     select(takesRight, right, left)},
+                    {cursors, dropBack(axes, 1), select(takesRight, fromLeft, fromLeft + 1)}}});
   }
 
   NodeLowering &node_;
@@ -78,7 +88,7 @@ private:
   Dim count_;
   bool descends_;
   BufferId positions_;
-  BufferId cursor_; ///< How many elements the present merge has taken from its left run.
+
   BufferId keys_{};
 };
 
@@ -140,7 +150,7 @@ void runningTotals(
       node.temporary("total", value.kind(), without(domain, axis), BufferRole::Variable);
   Expr before = select(isFirst, 0, node.program().load(totals, row));
   node.add({.extents = domain,
-            .form = Sequence(),
+            .form = sequenceAlong(domain, axis),
             .stores = {{totals, row, before + value}, store(index, before, before + value)}});
 }
 

@@ -49,10 +49,10 @@ public:
     for (const std::vector<Port> &ports : {compiled.inputs, compiled.outputs})
       for (const Port &port : ports)
         tensors.push_back(describeTensor(port.name, port.type));
-    fields.insert(fields.end(),
-                  {getInt64(compiled.sizes.size()), getInt64(ranges.size()), global(record(ranges)),
-                   getInt64(compiled.hasState), global(record(tensors)),
-                   function(completeTensorsFunction), getInt64(compiled.scratchBytes)});
+    fields.insert(fields.end(), {getInt64(compiled.sizes.size()), getInt64(ranges.size()),
+                                 global(record(ranges)), getInt64(compiled.hasState),
+                                 global(record(tensors)), function(completeTensorsFunction),
+                                 getInt64(compiled.scratchBytes), function(""), function("")});
     return global(record(fields));
   }
 

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-namespace qc::cpu {
+namespace qc {
 
 /// Pieces lie in the order of their first use, so a run reads the pool from start to end.
 class ConstantPool {
@@ -24,8 +24,7 @@ public:
   int64_t size() const { return size_; }
 
   /// Lets go of each piece in turn, so that the weights are never held twice. Leaves the gaps
-  /// between
-  /// pieces as they are.
+  /// between pieces as they are.
   void moveTo(char *memory) {
     for (auto &[offset, piece] : pieces_) {
       std::memcpy(memory + offset, piece.bytes().data(), piece.bytes().size());
@@ -38,4 +37,4 @@ private:
   int64_t size_ = 0;
 };
 
-} // namespace qc::cpu
+} // namespace qc

@@ -1,11 +1,11 @@
-#include "WeightMatrix.h"
+#include "qc/Kernel/WeightMatrix.h"
 
 #include "qc/Kernel/Evaluate.h"
 
 #include <bit>
 #include <numeric>
 
-namespace qc::cpu {
+namespace qc {
 
 OperandStrides::OperandStrides(const Program &program, const Kernel &kernel,
                                const Contraction::Operand &operand) {
@@ -66,4 +66,4 @@ int64_t WeightMatrix::startingSum(std::span<const int32_t> row) const {
   return -inputOffset_ * std::accumulate(row.begin(), row.end(), int64_t{0});
 }
 
-} // namespace qc::cpu
+} // namespace qc

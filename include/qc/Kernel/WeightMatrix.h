@@ -3,7 +3,7 @@
 
 #include "qc/Kernel/Program.h"
 
-namespace qc::cpu {
+namespace qc {
 
 /// How far an operand moves in memory for a step along each axis, the contraction's own included.
 struct OperandStrides {
@@ -17,7 +17,7 @@ struct OperandStrides {
 /// The sum of position * stride at each row-major position within `extents`.
 std::vector<int64_t> offsetsOver(const Extents &extents, const Extents &strides);
 
-/// StepEmitter::blockStart(), for data that is packed ahead of time.
+/// Where a block of packed data starts, if the last one overlaps its neighbour.
 constexpr int64_t blockStart(int64_t position, int64_t size, int64_t extent) {
   return std::max<int64_t>(std::min(position * size, extent - size), 0);
 }
@@ -50,4 +50,4 @@ private:
   std::vector<int64_t> depthOffsets_;
 };
 
-} // namespace qc::cpu
+} // namespace qc
