@@ -40,7 +40,7 @@ Array fullRuns(const Extents &shape, int64_t runLength, int load, Random &random
         int64_t steps = std::min(runLength, (shape[1] - first) / 4);
         double sign = window / taps % 2 == 0 ? 1 : -1;
         for (int unit = 0; unit < load; ++unit) {
-          int64_t channel = first + 4 * random.integer(0, steps - 1) + lane + unit % 2;
+          int64_t channel = first + 4 * random.integer(0, steps - 1) + lane + random.integer(0, 1);
           weights.values[(window / taps * shape[1] + channel) * taps + window % taps] += sign;
         }
       }
@@ -114,6 +114,76 @@ TEST(FastProduct, CorrectsForWeightsThatSpoilARun) {
     EXPECT_TRUE(takes(t, "haswell", concat("runs of ", run, ",")));
     EXPECT_TRUE(takes(t, "haswell", "with corrections"));
     t.check({on("nehalem"), on("haswell", 2), on("skylake-avx512")});
+  }
+}
+
+TEST(FastProduct, ALanesCommonFactorLengthensItsRun) {
+  Random random(14);
+  for (bool isSpoilt : {false, true}) {
+    Array weights = fullRuns({40, 200, 3, 1}, 8, 128, random);
+    for (int64_t i = 0; i < std::ssize(weights.values); ++i) {
+      int64_t filter = i / 600, channel = i / 3 % 200;
+      // The last run is short, so its weights are too large for a factor.
+      weights.values[i] *= channel >= 192 ? 1 : 1 + (filter + channel / 32 + channel / 2 % 2) % 4;
+    }
+    // It has no factor in common with the rest of its lane.
+    if (isSpoilt)
+      weights.values[600] = -127;
+    Trial t;
+    addConvolution(t, codesOf(weights, unscaled(Int8)), {5, 7}, unscaled(UInt8, 43), 1, random);
+    EXPECT_TRUE(takes(t, "haswell", "runs of 8,"));
+    EXPECT_TRUE(takes(t, "haswell", isSpoilt ? "multipliers, with corrections" : "multipliers"));
+    t.check(families);
+  }
+}
+
+/// Windows at the limits of a safe one, of either sign and of both.
+Array fullWindows(int64_t channels, int64_t side, Random &random) {
+  const std::vector<Numbers> patterns = {
+      {64, 64, 64, 64, 1}, {-64, -64, -64, -64, -1}, {127, 1, -128, 1}, {100, 28, -100, -28, 1}};
+  Numbers values;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    Numbers window = patterns[channel % patterns.size()];
+    window.resize(side * side);
+    for (int64_t i = 1; i < side * side; ++i)
+      std::swap(window[i], window[random.integer(0, i)]);
+    values.insert(values.end(), window.begin(), window.end());
+  }
+  return {{channels, 1, side, side}, values};
+}
+
+TEST(FastProduct, SafeDepthwiseWindowsSumInSixteenBits) {
+  struct Case {
+    int64_t channels, side, stride, width;
+    Numbers firstWindow; ///< If there is one, it is just not safe.
+  };
+  Random random(15);
+  for (const auto &[channels, side, stride, width, firstWindow] :
+       std::vector<Case>{{64, 3, 1, 7},
+                         {88, 3, 2, 70},
+                         {64, 5, 1, 41},
+                         {125, 5, 2, 9},
+                         {64, 3, 1, 7, {64, 64, 64, 64, -2, 0, 0, 0, 0}},
+                         {64, 3, 1, 7, {0, 0, 0, 65, 0, 0, 64, 0, 0}},
+                         {64, 3, 1, 7, {-1, -128, 0, 0, 0, 0, 0, 0, 0}}}) {
+    Array weights = fullWindows(channels, side, random);
+    std::ranges::copy(firstWindow, weights.values.begin());
+    Tensor w = codesOf(weights, unscaled(Int8));
+    Tensor x = codesOf(Array({5, channels, 6, width},
+                             [&](const Extents &i) -> double {
+                               bool isPositive = weights({i[1], 0, i[2] % side, i[3] % side}) > 0;
+                               return i[0] == 4 ? random.integer(0, 255)
+                                                : 255 * std::array{true, false, isPositive,
+                                                                   !isPositive}[i[0]];
+                             }),
+                       unscaled(UInt8, 43));
+    Tensor bias = random.integers(Type(unscaled(Int32), {channels}), -99999, 99999);
+    Window window{{stride, stride}, {0, 0, 1, 1}, {1, 1}};
+    Trial t;
+    t.expect(t.conv(t.given(x), t.constant(w), t.constant(bias), window, channels),
+             withBias(convolved(x, w, window, channels), bias, 1));
+    EXPECT_TRUE(takes(t, "haswell", firstWindow.empty() ? "by byte pairs" : "by pairs"));
+    t.check(channels == 125 ? families : Setups{on("haswell", 2)});
   }
 }
 

@@ -45,9 +45,20 @@ TEST(ProductCosts, RunsGainOnlyWhereBytePairsMultiply) {
   EXPECT_EQ(pointwise.gainFromRuns("alderlake"), 1);
   EXPECT_EQ((Layer{64, 64, 56, 3}.gainFromRuns("haswell")), 1) << "Winograd";
   EXPECT_EQ((Layer{96, 96, 56, 3, 96}.gainFromRuns("haswell")), 1) << "depthwise";
-  EXPECT_EQ((Layer{3, 32, 112, 5}.gainFromRuns("haswell")), 1) << "three channels";
+  EXPECT_GT((Layer{3, 32, 112, 5}.gainFromRuns("haswell")), 1.1) << "three channels";
   EXPECT_LT((Layer{2048, 1000, 1, 1}.gainFromRuns("haswell")), 1.02) << "bound by memory";
   EXPECT_LT((Layer{16, 96, 56, 1}.gainFromRuns("haswell")), pointwise.gainFromRuns("haswell"));
+}
+
+TEST(ProductCosts, SafeWindowsGainWhereABlockOfBytesIsFilled) {
+  auto gain = [](int64_t channels, const std::string &cpu) {
+    Layer layer{channels, channels, 56, 3, channels};
+    return layer.cost(cpu, {.runLength = 0}) / layer.cost(cpu, {.runLength = 1});
+  };
+  EXPECT_GT(gain(96, "haswell"), 1.4);
+  EXPECT_EQ(gain(16, "haswell"), 1);
+  EXPECT_EQ(gain(96, "alderlake"), 1);
+  EXPECT_EQ(gain(96, "cortex-a76"), 1);
 }
 
 TEST(ProductCosts, FollowArmsInstructions) {

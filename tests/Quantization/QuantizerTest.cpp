@@ -165,7 +165,7 @@ TEST(Quantizer, SafeRunsCostLittleAndDepthwiseWeightsNothing) {
     auto node = std::ranges::find_if(graph.nodes(), [&](const Node &each) { return each.is(op); });
     return *graph.constant(node->operands[1]);
   };
-  EXPECT_EQ(codesOf("Conv").toVector<int>(), std::vector(256, 127));
+  EXPECT_EQ(dequantizeTensor(codesOf("Conv")).toVector<float>(), std::vector(256, 1.0F));
 
   // Seven bits are the plain way to be safe.
   std::vector<float> scales;

@@ -4,6 +4,7 @@
 #include "Weights/ProductWeights.h"
 #include "qc/Tensor/Codes.h"
 
+#include <numeric>
 #include <ranges>
 
 namespace qc::test {
@@ -126,32 +127,81 @@ struct Layer : Network {
   }
 };
 
-/// The most that a 16-bit lane can reach in a run, over 255.
-int heaviestRun(const Tensor &codes, int runLength) {
+/// The most that a 16-bit lane can reach in a run, over 255. A longer run's lanes are divided by
+/// their common factors.
+int heaviestRun(const Tensor &codes, int runLength, int64_t groups) {
   Extents shape = codes.extents();
   int64_t window = shape[2] * shape[3];
-  std::map<std::array<int64_t, 4>, int> sums;
+  int64_t stretch = shape[1] * (shape[1] % 4 != 0 && groups == 1 ? shape[3] : 1);
+  std::map<std::array<int64_t, 3>, std::array<int, 3>> lanes;
   for (int64_t i = 0; i < codes.size(); ++i) {
-    int64_t row = i / window / shape[1], channel = i / window % shape[1], tap = i % window;
+    int64_t row = i / window / shape[1], k = i % window * shape[1] + i / window % shape[1];
+    int64_t place = k - k / stretch * stretch / 2 * 2;
+    auto &[positive, negative, factor] =
+        runLength == 1 ? lanes[{row, 0, k / 2}]
+                       : lanes[{row, k / stretch, place / 4 / runLength * 2 + place / 2 % 2}];
     int code = codes.values<int8_t>()[i];
-    int64_t lane = runLength == 1 ? (tap * shape[1] + channel) / 2
-                                  : channel / 4 / runLength * 2 + channel / 2 % 2;
-    sums[{row, runLength == 1 ? 0 : tap, lane, code > 0}] += std::abs(code);
+    (code > 0 ? positive : negative) += std::abs(code);
+    factor = runLength == 1 ? 1 : std::gcd(factor, code);
   }
-  return std::ranges::max(std::views::values(sums));
+  int heaviest = 0;
+  for (auto [positive, negative, factor] : std::views::values(lanes))
+    heaviest = std::max(heaviest, std::max(positive, negative) / std::max(factor, 1));
+  return heaviest;
 }
 
 TEST(Weights, RunsAreSafeAndUseTheirRoom) {
-  for (uint64_t seed = 0; seed < 12; ++seed) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
     Random random(seed);
-    Layer layer(seed, 4 * random.integer(1, 30), random.pick<int64_t>({1, 3}),
-                random.integer(1, 2));
+    int64_t inputs = 4 * random.integer(1, 30) - (seed < 12 ? 0 : random.integer(1, 3));
+    int64_t kernel = random.pick<int64_t>({1, 3}), groups = random.integer(1, 2);
+    Layer layer(seed, inputs, kernel, groups);
     InputModel input = seed % 2 == 0 ? layer.modelOfInput(150, 1) : InputModel();
     for (int runLength : {1, 2, 4, 8, 16}) {
       SCOPED_TRACE(concat("seed ", seed, ", runs of ", runLength));
-      int heaviest = heaviestRun(layer.encoded(input, runLength).weights, runLength);
-      EXPECT_LE(heaviest, 128);
-      EXPECT_GE(heaviest, 120);
+      Tensor codes = layer.encoded(input, runLength).weights;
+      EXPECT_LE(heaviestRun(codes, 1, groups), 128) << "ONNX Runtime would saturate";
+      EXPECT_LE(heaviestRun(codes, runLength, groups), 128);
+      EXPECT_GE(heaviestRun(codes, runLength, groups), 120);
+    }
+  }
+}
+
+TEST(Weights, AHeavyRunCoarsensOnlyItself) {
+  Random random(1);
+  Tensor weights = random.floats({8, 256}, -0.1F, 0.1F);
+  for (int64_t row = 0; row < 8; ++row)
+    std::fill_n(&weights.mutableValues<float>()[row * 256], 32, 0.5F);
+  Builder b;
+  b.output("y", b.fullyConnected(b.input("x", {1, 256}), b.constant(weights)));
+  Graph graph = must(b.finish());
+  Tensor rounded = dequantizeTensor(
+      must(ProductWeights(graph, productOf(graph), {}, {}).encode({8, 8, 8}, {})).weights);
+  // One step for the whole row would be 16 * 0.5 / 128, and errors would reach half of that.
+  for (int64_t i = 0; i < weights.size(); ++i)
+    if (i % 256 >= 32)
+      ASSERT_NEAR(rounded.values<float>()[i], weights.values<float>()[i], 0.01) << i;
+}
+
+TEST(Weights, DepthwiseWindowsAreSafeAndUseTheirRoom) {
+  for (int64_t kernel : {2, 3, 5}) {
+    Random random(kernel);
+    Builder b;
+    Tensor weights = random.floats({40, 1, kernel, kernel}, kernel == 3 ? -0.2F : -1.0F, 1);
+    b.output("y", b.conv(b.input("x", {1, 40, 8, 8}), b.constant(weights), {}, {}, 40));
+    Graph graph = must(b.finish());
+    auto codes = must(ProductWeights(graph, productOf(graph), {}, {}).encode({8, 8, 1}, {}))
+                     .weights.toVector<int>();
+    for (auto first = codes.begin(); first != codes.end(); first += kernel * kernel) {
+      std::span window(first, kernel * kernel);
+      std::ranges::sort(window);
+      int pair = std::max({window.back() + window[window.size() - 2], -window[0] - window[1]});
+      int magnitudes = 0;
+      for (int code : window)
+        magnitudes += std::abs(code);
+      EXPECT_LE(pair, 128);
+      EXPECT_LE(magnitudes, 257);
+      EXPECT_TRUE(magnitudes > 210 || std::max({pair, window.back(), -window[0]}) > 105);
     }
   }
 }

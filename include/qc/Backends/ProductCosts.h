@@ -16,8 +16,13 @@ struct ProductFormat {
   ///
   /// A step is four neighbouring input channels, and puts two of them into each of two 16-bit
   /// lanes. A run is safe if in each lane its positive codes sum to at most 128 and its negative
-  /// ones to at least -128. Runs of more than one step start anew at each position of a
-  /// convolution's window, and need a multiple of four input channels in each group.
+  /// ones to at least -128, once they are divided by a factor that they share. Runs of more than
+  /// one step start anew at each position of a convolution's window. Where its channels are no
+  /// multiple of four, they start at each stretch of the window that is contiguous in the input,
+  /// and steps start at an even weight.
+  ///
+  /// A depthwise convolution has 1 if each window is safe as a whole: its magnitudes sum to at most
+  /// 257, and no two of its codes to more than 128 or less than -128.
   int runLength = 1;
 
   auto operator<=>(const ProductFormat &) const = default;

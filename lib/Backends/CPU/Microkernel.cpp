@@ -144,7 +144,7 @@ private:
     bool isOneRun = format_.stepsPerSegment <= format_.runLength && !format_.hasCorrections &&
                     (format_.segments == 1 || format_.hasBlocks);
     if (format_.keepsSumsInMemory() && isOneRun)
-      return addRun(at, format_.stepsPerSegment, format_.storage, *starts, finish);
+      return addRun(at, format_.stepsPerSegment, *starts, finish);
     Values first;
     for (int i = 0; i < size_; ++i)
       first.push_back(!starts               ? llvm::Constant::getNullValue(sumType_)
@@ -169,9 +169,9 @@ private:
   void addSegment(Cursor &at, const Place &sums) {
     int64_t steps = format_.stepsPerSegment;
     int64_t run = format_.keepsSumsInMemory() ? format_.runLength : steps;
-    repeat(steps / run, at, [&](Value *) { addStretch(at, run, format_.storage, sums); });
+    repeat(steps / run, at, [&](Value *) { addStretch(at, run, sums); });
     if (steps % run != 0)
-      addStretch(at, steps % run, format_.storage, sums);
+      addStretch(at, steps % run, sums);
   }
 
   void addCorrections(Cursor &at, Value *header, const Place &sums) {
@@ -181,59 +181,75 @@ private:
     Value *count = field(offsetof(CorrectionList, count));
     at.weights = step_.advance(operands_.tables, field(offsetof(CorrectionList, start)));
     Values before = flattened(at);
+    PanelFormat own = format_;
+    format_.storage = WeightStorage::Plain;
+    format_.hasMultipliers = false;
     auto addAll = [&] {
       repeat(count, at, [&](Value *) {
         Value *place = step_.advance(at.weights, format_.plainStepBytes() * columns_);
         Value *ahead = at.ahead;
         at.input = step_.load(step_.getInt64Ty(), place);
-        addStretch(at, 1, WeightStorage::Plain, sums);
+        addStretch(at, 1, sums);
         at.weights = step_.advance(place, sizeof(int64_t));
         at.ahead = ahead;
       });
       return flattened(at);
     };
     at = cursorOf(step_.ifElse(step_.CreateIsNotNull(count), addAll, [&] { return before; }));
+    format_ = own;
   }
 
   /// Adds to the sums, wherever the format keeps them. In memory, the steps are one run.
-  void addStretch(Cursor &at, int64_t steps, WeightStorage storage, const Place &sums) {
+  void addStretch(Cursor &at, int64_t steps, const Place &sums) {
     if (format_.keepsSumsInMemory())
-      addRun(at, steps, storage, sums, [&](int i, Value *sum) { write(sums, i, sum); });
+      addRun(at, steps, sums, [&](int i, Value *sum) { write(sums, i, sum); });
     else
-      addSteps(at, steps, storage);
+      addSteps(at, steps);
   }
 
-  void addRun(Cursor &at, int64_t steps, WeightStorage storage, const Place &earlier,
-              const Finish &finish) {
+  void addRun(Cursor &at, int64_t steps, const Place &earlier, const Finish &finish) {
     if (steps <= maxUnrolledRun) {
       at.sums.assign(size_, nullptr);
-      addRound(at, steps, storage);
+      addRound(at, steps);
     } else {
       at.sums.assign(size_, llvm::Constant::getNullValue(laneType_));
-      addSteps(at, steps, storage);
+      addSteps(at, steps);
     }
+    Values multipliers(kernel_.width());
+    for (int i = 0; format_.hasMultipliers && i < kernel_.width(); ++i)
+      multipliers[i] = read(inPanel(at.weights), i);
+    at.weights = step_.advance(at.weights, format_.multiplierBytes() * columns_);
+    auto widened = [&](int i) {
+      return format_.hasMultipliers
+                 ? step_.primitive(Primitive::MultiplyWordPairs,
+                                   {at.sums[i], multipliers[i % kernel_.width()]})
+                 : addWordPairs(step_, at.sums[i]);
+    };
     for (int i = 0; i < size_; ++i)
       finish(i, format_.hasWideSums()
                     ? step_.CreateFAdd(step_.CreateSIToFP(at.sums[i], sumType_), read(earlier, i))
-                    : step_.CreateAdd(addWordPairs(step_, at.sums[i]), read(earlier, i)));
+                    : step_.CreateAdd(widened(i), read(earlier, i)));
     at.sums.clear();
   }
 
-  void addSteps(Cursor &at, int64_t steps, WeightStorage storage) {
+  void addSteps(Cursor &at, int64_t steps) {
     int64_t rounds = steps < 2 * stepsPerRound ? 0 : steps / stepsPerRound;
-    repeat(rounds, at, [&](Value *) { addRound(at, stepsPerRound, storage); });
-    addRound(at, steps - rounds * stepsPerRound, storage);
+    repeat(rounds, at, [&](Value *) { addRound(at, stepsPerRound); });
+    addRound(at, steps - rounds * stepsPerRound);
   }
 
-  void addRound(Cursor &at, int64_t steps, WeightStorage storage) {
+  void addRound(Cursor &at, int64_t steps) {
     int64_t bytes = steps * format_.bytesPerStep() * columns_;
     // The processor follows two streams better by itself.
-    int64_t lines = kernel_.twinDistance != 0 ? 0 : ceilDiv(bytes, cacheLine * kernel_.sharers);
+    int64_t lines =
+        kernel_.twinDistance != 0
+            ? 0
+            : ceilDiv(bytes + format_.multiplierBytes() * columns_, cacheLine * kernel_.sharers);
     for (int64_t position = 0; position < steps; ++position) {
       for (int64_t line = ceilDiv(lines * position, steps); line * steps < lines * (position + 1);
            ++line)
         step_.prefetch(step_.advance(at.ahead, line * cacheLine));
-      StepOperands operands{rows_, at.input, at.weights, storage};
+      StepOperands operands{rows_, at.input, at.weights, format_.storage};
       if (!format_.takesLanes)
         addStep(step_, kernel_, operands, position, at.sums);
       else if (position % lanes_ == 0)
@@ -247,7 +263,8 @@ private:
 
   StepEmitter &step_;
   const Microkernel &kernel_;
-  const PanelFormat &format_;
+  /// Of the steps that are being emitted. Corrections have a plainer one than the kernel.
+  PanelFormat format_;
   int lanes_;
   int64_t columns_;
   int size_;
@@ -267,6 +284,7 @@ std::string nameOf(const Microkernel &kernel) {
                     format.hasHeader,
                     format.hasBlocks,
                     format.hasCorrections,
+                    format.hasMultipliers,
                     format.isFused,
                     format.pairsRows,
                     kernel.rows,

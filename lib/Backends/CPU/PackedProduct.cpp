@@ -46,7 +46,8 @@ public:
 
 private:
   std::string describe() const {
-    return concat(plan_.describe(), format_.hasCorrections ? ", with corrections" : "",
+    return concat(plan_.describe(), format_.hasMultipliers ? ", with multipliers" : "",
+                  format_.hasCorrections ? ", with corrections" : "",
                   plan_.spansGroups ? ", across groups" : "");
   }
 

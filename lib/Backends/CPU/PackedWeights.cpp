@@ -36,8 +36,16 @@ std::byte *putPlainSteps(std::byte *to, DotMethod method, std::span<const int32_
   return to;
 }
 
-std::byte *putSteps(std::byte *to, const PanelFormat &format, std::span<const int32_t> steps) {
+std::byte *putSteps(std::byte *to, const PanelFormat &format, std::span<const int32_t> steps,
+                    std::span<const int32_t> multipliers) {
   size_t stepSize = steps.size() / format.stepsPerSegment;
+  if (format.hasMultipliers) {
+    for (size_t run = 0, size = format.runLength * stepSize; run * size < steps.size(); ++run) {
+      to = put<int8_t>(to, steps.subspan(run * size, std::min(size, steps.size() - run * size)));
+      to = put<int16_t>(to, multipliers.subspan(run * stepSize / 2, stepSize / 2));
+    }
+    return to;
+  }
   if (format.storage == WeightStorage::Plain)
     return putPlainSteps(to, format.method, steps, stepSize);
   if (format.storage == WeightStorage::Bytes)
@@ -59,7 +67,8 @@ public:
         length_(view.problem.depth.segments * view.problem.depth.length / format_.segments),
         segmentSize_(format_.stepsPerSegment * columns_ * format_.weightsPerStep()),
         weights_(format_.segments * segmentSize_),
-        starts_((format_.hasBlocks ? format_.segments : 1) * columns_) {
+        starts_((format_.hasBlocks ? format_.segments : 1) * columns_),
+        multipliers_(format_.segments) {
     for (int64_t column = 0; column < used_; ++column) {
       addColumn(column, view.weightsOf(group, firstColumn + column));
       starts_[column] += view.biasOf(group, firstColumn + column);
@@ -68,13 +77,18 @@ public:
         (format_.method != DotMethod::Words || view.problem.weightBits <= 16))
       return;
     SafeRuns runs(format_, columns_, view.largestInput);
-    for (int64_t segment = 0; segment < format_.segments; ++segment)
-      for (SafeRuns::Correction &correction : runs.extractCorrections(
-               std::span(weights_).subspan(segment * segmentSize_, segmentSize_)))
+    for (int64_t segment = 0; segment < format_.segments; ++segment) {
+      auto [multipliers, corrections] =
+          runs.makeSafe(std::span(weights_).subspan(segment * segmentSize_, segmentSize_));
+      usesMultipliers_ |= std::ranges::count(multipliers, 1) < std::ssize(multipliers);
+      multipliers_[segment] = std::move(multipliers);
+      for (SafeRuns::Correction &correction : corrections)
         corrections_.emplace_back(segmentStart(segment) + correction.step * stepBytes,
                                   std::move(correction.weights));
+    }
   }
 
+  bool usesMultipliers() const { return usesMultipliers_; }
   int64_t correctionCount() const { return std::ssize(corrections_); }
 
   /// In bytes from a row's address.
@@ -101,7 +115,8 @@ public:
         auto starts = std::span(starts_).subspan(segment * columns_, columns_);
         to = format_.hasWideSums() ? put<double>(to, starts) : put<int32_t>(to, starts);
       }
-      to = putSteps(to, format_, std::span(weights_).subspan(segment * segmentSize_, segmentSize_));
+      to = putSteps(to, format_, std::span(weights_).subspan(segment * segmentSize_, segmentSize_),
+                    multipliers_[segment]);
       if (format_.hasBlocks)
         to = put<float>(to, scalesOf(segment));
     }
@@ -151,27 +166,37 @@ private:
   int64_t segmentSize_;
   std::vector<int32_t> weights_;
   std::vector<int64_t> starts_;
+  std::vector<std::vector<int32_t>> multipliers_; ///< Of each segment.
+  bool usesMultipliers_ = false;
   std::vector<std::pair<int64_t, std::vector<int32_t>>> corrections_;
 };
 
+/// What the weights need to be safe for a format's runs.
+struct Needs {
+  double correctionsPerStep = 0;
+  bool multipliers = false;
+};
+
 /// A sample is enough where corrections make up for what it misses.
-double correctionsPerStep(const Target &target, const ProductView &view, const ProductPlan &plan) {
+Needs needsOf(const Target &target, const ProductView &view, const ProductPlan &plan) {
   const ProductProblem &problem = view.problem;
   constexpr int64_t sampledPanels = 3;
   // No byte pair run is unsafe with weights this small.
-  if (plan.format.method == DotMethod::BytePairs &&
-      plan.format.runLength << problem.weightBits <= 128)
-    return 0;
+  if (plan.format.runLength == 0 || (plan.format.method == DotMethod::BytePairs &&
+                                     plan.format.runLength << problem.weightBits <= 128))
+    return {};
   int64_t perGroup = ceilDiv(problem.columns, plan.panelColumns);
   int64_t panels = problem.groups * perGroup;
   int64_t samples = plan.format.hasBlocks ? panels : std::min(panels, sampledPanels);
   int64_t count = 0;
+  bool usesMultipliers = false;
   for (int64_t sample = 0; sample < samples && !(count > 0 && plan.format.hasBlocks); ++sample) {
-    int64_t panel = (2 * sample + 1) * panels / (2 * samples);
-    count += Panel(target, view, plan, panel / perGroup, panel % perGroup * plan.panelColumns)
-                 .correctionCount();
+    int64_t at = (2 * sample + 1) * panels / (2 * samples);
+    Panel panel(target, view, plan, at / perGroup, at % perGroup * plan.panelColumns);
+    count += panel.correctionCount();
+    usesMultipliers |= panel.usesMultipliers();
   }
-  return static_cast<double>(count) / (samples * plan.format.steps());
+  return {static_cast<double>(count) / (samples * plan.format.steps()), usesMultipliers};
 }
 
 } // namespace
@@ -179,10 +204,11 @@ double correctionsPerStep(const Target &target, const ProductView &view, const P
 ProductPlan choosePlan(const Target &target, const ProductView &view) {
   constexpr double hopeless = 0.5;
   std::optional<ProductPlan> best;
-  for (const PanelFormat &format : formatsFor(target, view.problem)) {
+  for (PanelFormat format : formatsFor(target, view.problem)) {
+    Needs needs = needsOf(target, view, planProduct(target, view.problem, format));
+    format.hasMultipliers = needs.multipliers;
     ProductPlan plan = planProduct(target, view.problem, format);
-    if (format.runLength > 0)
-      plan.correctionsPerStep = correctionsPerStep(target, view, plan);
+    plan.correctionsPerStep = needs.correctionsPerStep;
     // A block's sum is scaled as soon as it is complete, so nothing can be added to it later.
     if (plan.correctionsPerStep > 0 && format.hasBlocks)
       break;

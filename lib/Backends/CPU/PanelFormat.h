@@ -3,7 +3,7 @@
 // A panel holds the weights of a few registers' worth of columns, as rows of 32-bit lanes:
 // - a header: where the panel's corrections are, and the starting sums;
 // - the steps of each segment. With blocks, a segment has its own starting sums before it and its
-//   scales after it.
+//   scales after it. With multipliers, each run has its own after it.
 //
 // The input is read where it lies. Each output row starts at its own address, and from there all
 // rows read the same contiguous segments, so a convolution needs no copy of its patches.
@@ -57,6 +57,9 @@ struct PanelFormat {
   /// Weights that would spoil a run are left out of it, and come afterwards as steps of their own.
   /// Each such correction is a plain step's weights and then its place in the input, as an int64.
   bool hasCorrections = false;
+  /// Of byte pairs: each lane of a run holds its weights over a common factor, and widening
+  /// multiplies by that, which costs nothing.
+  bool hasMultipliers = false;
   /// A multiplication takes its input from one lane of a register, so nothing is broadcast.
   bool takesLanes = false;
   /// For bytes that only multiply as int8: the input's top bit is flipped, which takes 128 from it,
@@ -85,14 +88,17 @@ struct PanelFormat {
   int64_t bytesPerStep() const {
     return storage == WeightStorage::Plain ? plainStepBytes() : plainStepBytes() / 2;
   }
+  int64_t multiplierBytes() const { return hasMultipliers ? stepBytes : 0; }
   int64_t headerBytes() const { return !hasHeader ? 0 : stepBytes + (hasBlocks ? 0 : sumBytes()); }
   int64_t segmentBytes() const {
-    return stepsPerSegment * bytesPerStep() + (hasBlocks ? 2 * stepBytes : 0);
+    return stepsPerSegment * bytesPerStep() + runsPerSegment() * multiplierBytes() +
+           (hasBlocks ? 2 * stepBytes : 0);
   }
   int64_t columnBytes() const {
     return roundUp(headerBytes() + segments * segmentBytes(), stepBytes);
   }
 
+  int64_t runsPerSegment() const { return runLength > 0 ? ceilDiv(stepsPerSegment, runLength) : 0; }
   int64_t steps() const { return segments * stepsPerSegment; }
 };
 

@@ -1,5 +1,6 @@
 #include "qc/Backends/ProductCosts.h"
 
+#include "Instructions.h"
 #include "WinogradPlan.h"
 
 #include <cmath>
@@ -60,7 +61,7 @@ public:
       return cyclesAt(computedWeights, format);
     ProductProblem problem = problemOf(graph, node);
     if (problem.columns == 1 && problem.groups > 1)
-      return cyclesAt(depthwise, format);
+      return cyclesAt(depthwise, format) * (format.runLength > 0 ? shareInBytes(problem) : 1);
     int bits = std::max(format.inputBits, format.weightBits);
     problem.input = bits == 32 ? ElemKind::Float32 : bits > 8 ? ElemKind::Int16 : ElemKind::UInt8;
     problem.weightBits = format.weightBits;
@@ -89,6 +90,20 @@ private:
     return (bits == 32 ? rates.floats : bits > 8 ? words : bytes) / target_.lanes();
   }
 
+  /// What is left of a depthwise layer's time with safe windows. A block has twice the channels and
+  /// takes as long, but for widening its sums.
+  double shareInBytes(const ProductProblem &problem) const {
+    constexpr double widening = 2.5;
+    int64_t block = 2 * target_.lanes();
+    if (problem.groups < 2 * block || hasInstruction(target_, Primitive::DotWords) ||
+        !hasInstruction(target_, Primitive::MultiplyBytePairs))
+      return 1;
+    double taps = static_cast<double>(problem.depth.segments * problem.depth.length);
+    return std::min((1 + widening / taps) * ceilDiv(problem.groups, 2 * block) /
+                        ceilDiv(problem.groups, block),
+                    1.);
+  }
+
   double directCycles(const ProductProblem &problem, ProductFormat format) const {
     // Small enough weights are safe however they are rounded.
     int64_t safeRun = problem.input == ElemKind::Int16
@@ -98,10 +113,9 @@ private:
     for (const PanelFormat &candidate : formatsFor(target_, problem)) {
       int64_t stepsPerPosition = problem.depth.channels / stepBytes;
       bool isCutRight = candidate.method != DotMethod::BytePairs || candidate.runLength == 1 ||
-                        format.weightBits < 8 ||
-                        (problem.depth.channels % stepBytes == 0 &&
-                         (stepsPerPosition % candidate.runLength == 0 ||
-                          candidate.stepsPerSegment == stepsPerPosition));
+                        format.weightBits < 8 || problem.depth.channels % stepBytes != 0 ||
+                        stepsPerPosition % candidate.runLength == 0 ||
+                        candidate.stepsPerSegment == stepsPerPosition;
       if (!isCutRight || candidate.runLength > std::max<int64_t>(safeRun, 1))
         continue;
       ProductPlan plan = planProduct(target_, problem, candidate);

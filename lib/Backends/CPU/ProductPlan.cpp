@@ -85,7 +85,7 @@ double tileCycles(const StepCosts &costs, const PanelFormat &format, int64_t row
   double step = std::max({sums * costs.cycles + rows * costs.perInput + vectors * costs.perWeight,
                           0.5 * static_cast<double>(rows + vectors), costs.latency}) +
                 0.2;
-  int64_t runs = format.runLength > 0 ? ceilDiv(format.stepsPerSegment, format.runLength) : 0;
+  int64_t runs = format.runsPerSegment();
   double segment = step * format.stepsPerSegment * weightParts(format.method) +
                    sums * (runs * costs.widening + (format.hasBlocks ? 1.2 : 0)) + runs / 4. + 1;
   // An epilogue on float64 takes that much longer.
@@ -121,6 +121,8 @@ PanelFormat formatOf(const Target &target, const ProductProblem &problem, DotMet
     format.storage = WeightStorage::Nibbles;
     format.stepsPerSegment = roundUp(format.stepsPerSegment, 2);
   }
+  format.hasMultipliers = method == BytePairs && runLength > 1 && !format.hasBlocks &&
+                          format.storage == WeightStorage::Plain;
   return format;
 }
 

@@ -1,6 +1,7 @@
 #include "SafeRuns.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace qc::cpu {
 namespace {
@@ -14,16 +15,18 @@ int32_t asWord(int32_t weight) { return std::clamp<int32_t>(weight, INT16_MIN, I
 } // namespace
 
 SafeRuns::SafeRuns(const PanelFormat &format, int64_t columns, int64_t largestInput)
-    : isBytePairs_(format.method == DotMethod::BytePairs), runLength_(format.runLength),
-      stepSize_(columns * format.weightsPerStep()),
+    : isBytePairs_(format.method == DotMethod::BytePairs), hasMultipliers_(format.hasMultipliers),
+      runLength_(format.runLength), stepSize_(columns * format.weightsPerStep()),
       limit_(isBytePairs_ ? bytePairLimit : INT32_MAX / std::max<int64_t>(largestInput, 1)),
       positive_(stepSize_), negative_(stepSize_) {}
 
-std::vector<SafeRuns::Correction> SafeRuns::extractCorrections(std::span<int32_t> weights) {
-  std::vector<Correction> corrections;
+SafeRuns::Extracts SafeRuns::makeSafe(std::span<int32_t> weights) {
+  Extracts extracts;
+  std::vector<int32_t> multipliers;
   int64_t steps = std::ssize(weights) / stepSize_;
   auto correct = [&](int64_t step) {
-    corrections.push_back({step, takeSafePart(weights.subspan(step * stepSize_, stepSize_))});
+    extracts.corrections.push_back(
+        {step, takeSafePart(weights.subspan(step * stepSize_, stepSize_), multipliers)});
   };
   // A 16-bit code less its offset may need 17 bits.
   for (size_t i = 0; !isBytePairs_ && i < weights.size(); ++i)
@@ -31,10 +34,35 @@ std::vector<SafeRuns::Correction> SafeRuns::extractCorrections(std::span<int32_t
       correct(i / stepSize_);
   for (int64_t first = 0; runLength_ > 0 && first < steps; first += runLength_) {
     auto run = weights.subspan(first * stepSize_, std::min(runLength_, steps - first) * stepSize_);
+    if (hasMultipliers_)
+      multipliers = extractMultipliers(run);
+    extracts.multipliers.insert(extracts.multipliers.end(), multipliers.begin(), multipliers.end());
     while (std::optional<int64_t> step = findWorstStep(run))
       correct(first + *step);
   }
-  return corrections;
+  return extracts;
+}
+
+/// Divides each lane by its weights' common factor, if that is what makes it safe.
+std::vector<int32_t> SafeRuns::extractMultipliers(std::span<int32_t> run) {
+  sumLanes(run);
+  std::vector<int32_t> multipliers(stepSize_ / 2, 1);
+  for (int64_t lane = 0; lane < std::ssize(multipliers); ++lane) {
+    auto [over, under] = excessOfLane(lane);
+    if (over + under == 0)
+      continue;
+    int32_t factor = 0;
+    for (size_t i = 2 * lane; i < run.size() && factor != 1; i += stepSize_)
+      for (int32_t weight : run.subspan(i, 2))
+        factor = factor != 0 && weight % factor == 0 ? factor : std::gcd(factor, weight);
+    if (limit_ + std::max(over, under) > factor * limit_)
+      continue;
+    multipliers[lane] = factor;
+    for (size_t i = 2 * lane; i < run.size(); i += stepSize_)
+      for (int32_t &weight : run.subspan(i, 2))
+        weight /= factor;
+  }
+  return multipliers;
 }
 
 /// By how much a lane's positive weights, and its negative ones, are too large.
@@ -45,8 +73,7 @@ std::pair<int32_t, int32_t> SafeRuns::excessOf(int32_t positive, int32_t negativ
   return {excess, excess};
 }
 
-/// The step whose removal helps the run most, unless it is safe.
-std::optional<int64_t> SafeRuns::findWorstStep(std::span<const int32_t> run) {
+void SafeRuns::sumLanes(std::span<const int32_t> run) {
   std::ranges::fill(positive_, 0);
   std::ranges::fill(negative_, 0);
   const int64_t size = stepSize_;
@@ -57,9 +84,20 @@ std::optional<int64_t> SafeRuns::findWorstStep(std::span<const int32_t> run) {
       positive[i] += std::max(step[i], 0);
       negative[i] += std::max(-step[i], 0);
     }
+}
+
+std::pair<int32_t, int32_t> SafeRuns::excessOfLane(int64_t lane) const {
+  return excessOf(positive_[2 * lane] + positive_[2 * lane + 1],
+                  negative_[2 * lane] + negative_[2 * lane + 1]);
+}
+
+/// The step whose removal helps the run most, unless it is safe.
+std::optional<int64_t> SafeRuns::findWorstStep(std::span<const int32_t> run) {
+  sumLanes(run);
+  const int64_t size = stepSize_;
   std::vector<int64_t> relief;
   for (int64_t i = 0; i < size; i += 2) {
-    auto [over, under] = excessOf(positive[i] + positive[i + 1], negative[i] + negative[i + 1]);
+    auto [over, under] = excessOfLane(i / 2);
     if (over + int64_t{under} == 0)
       continue;
     relief.resize(run.size() / size);
@@ -75,10 +113,14 @@ std::optional<int64_t> SafeRuns::findWorstStep(std::span<const int32_t> run) {
   return std::ranges::max_element(relief) - relief.begin();
 }
 
-/// A correction costs the same however many lanes it serves, so it takes all that it can.
-std::vector<int32_t> SafeRuns::takeSafePart(std::span<int32_t> step) const {
+/// A correction costs the same however many lanes it serves, so it takes all that it can. It has
+/// no multipliers, and lanes that do are safe already.
+std::vector<int32_t> SafeRuns::takeSafePart(std::span<int32_t> step,
+                                            std::span<const int32_t> multipliers) const {
   std::vector<int32_t> taken(step.size());
   for (size_t i = 0; i < step.size(); i += 2) {
+    if (!multipliers.empty() && multipliers[i / 2] != 1)
+      continue;
     int32_t a = asWord(step[i]);
     int32_t b = asWord(step[i + 1]);
     if (excessOf(std::max(a, 0) + std::max(b, 0), std::max(-a, 0) + std::max(-b, 0)) !=
@@ -88,6 +130,18 @@ std::vector<int32_t> SafeRuns::takeSafePart(std::span<int32_t> step) const {
     step[i + 1] -= taken[i + 1] = b;
   }
   return taken;
+}
+
+bool isSafeWindow(std::span<const int32_t> weights) {
+  int64_t magnitudes = 0, highest = 0, lowest = 0;
+  for (int64_t weight : weights) {
+    if (weight > INT8_MAX || highest + weight > bytePairLimit || lowest + weight < -bytePairLimit)
+      return false;
+    highest = std::max(highest, weight);
+    lowest = std::min(lowest, weight);
+    magnitudes += std::abs(weight);
+  }
+  return magnitudes * UINT8_MAX <= UINT16_MAX;
 }
 
 } // namespace qc::cpu

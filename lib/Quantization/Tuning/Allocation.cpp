@@ -9,7 +9,7 @@ namespace qc {
 namespace {
 
 /// See ErrorGoals::leastYield.
-constexpr double leastYieldOfPromotion = 10;
+constexpr double leastYieldOfPromotion = 12;
 /// Of the multiply-adds, unless the limit calls for more. A promotion that adds less than
 /// freeShare to a product's time does not count.
 constexpr double mostPromoted = 0.1;

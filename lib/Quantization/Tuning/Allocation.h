@@ -36,9 +36,9 @@ struct ErrorGoals {
   double limit = HUGE_VAL;
   /// Above this, products are promoted where that is a bargain.
   double wish = HUGE_VAL;
-  /// By how many percent the squared error must fall for each percent of time. At 4, half the error
-  /// is worth 40% more time.
-  double leastYield = 4;
+  /// By how many percent the squared error must fall for each percent of time. At 10, half the
+  /// error is worth 15% more time.
+  double leastYield = 10;
 };
 
 /// One for each ladder. Unless the limit calls for more, time is spent where each percent of it

@@ -74,10 +74,10 @@ private:
   std::vector<int> runLengthsOf(ProductFormat format) const {
     constexpr double leastSaving = 0.995;
     std::vector<int> lengths = {format.runLength};
-    if (format.runLength == 0 || !weights_->allowsRuns() ||
+    if (!weights_ || format.inputBits != 8 || format.weightBits != 8 || !weights_->allowsRuns() ||
         options_.exportFor != ExportTarget::Qc || options_.backend != "cpu")
       return lengths;
-    for (int length : {2, 4, 8, 16})
+    for (int length : {1, 2, 4, 8, 16})
       if (costOf({8, 8, length}) < leastSaving * costOf({8, 8, lengths.back()}))
         lengths.push_back(length);
     return lengths;

@@ -31,6 +31,10 @@ ElemKind storageOf(ProductFormat format) {
   return format.weightBits > 8 ? ElemKind::Int16 : ElemKind::Int8;
 }
 
+bool isAllOnes(std::span<const int64_t> values) {
+  return std::ranges::count(values, 1) == std::ssize(values);
+}
+
 } // namespace
 
 bool isDepthwise(const Graph &graph, const Node &product) {
@@ -43,7 +47,7 @@ ProductWeights::ProductWeights(const Graph &graph, const Node &product, const In
                                const QuantizeOptions &options)
     : product_(product), weights_(*graph.constant(product.operands[1])),
       bias_(product.operands.size() > 2 ? graph.constant(product.operands[2]) : nullptr),
-      input_(input), options_(options) {
+      input_(input), options_(options), isDepthwise_(isDepthwise(graph, product)) {
   Extents shape = weights_.extents();
   int64_t size = weights_.size();
   if (product.is("MatMul")) {
@@ -57,6 +61,9 @@ ProductWeights::ProductWeights(const Graph &graph, const Node &product, const In
     layOut(groups, isTransposed ? shape[1] : shape[0] / groups, size / shape[0] / shape[1],
            isTransposed);
   }
+  bool joinsPositions = inputs_ % 4 != 0 && product.is("Conv") && groups_ == 1 &&
+                        isAllOnes(product.attributes.integers("dilations"));
+  stretch_ = inputs_ * (joinsPositions ? shape.back() : 1);
   for (const LowerTriangle &block : input.blocks)
     for (int64_t i = 0; i < block.size(); ++i)
       importance_.push_back(block.row(i)[i]);
@@ -75,20 +82,27 @@ void ProductWeights::layOut(int64_t groups, int64_t outputs, int64_t window, boo
       positions_.push_back(input * (inputsFirst ? outputs : 1) * window + tap);
 }
 
+bool ProductWeights::allowsRuns() const {
+  if (isDepthwise_)
+    return options_.granularity != Granularity::Tensor;
+  return inputs_ % 4 == 0 || !product_.is("ConvTranspose");
+}
+
 std::span<const float> ProductWeights::importanceOf(int64_t group) const {
   return std::span(importance_).subspan(group * depth(), depth());
 }
 
 CodeGrid ProductWeights::gridOf(ProductFormat format) const {
   auto highest = static_cast<float>((1 << (format.weightBits - 1)) - 1);
+  int runLength = isDepthwise_ ? 0 : format.runLength;
   // OpenVINO pairs channels within each position of the window. These codes are safe in any pair.
-  if (options_.exportFor == ExportTarget::OpenVino && format.runLength > 0 && inputs_ % 2 != 0)
+  if (options_.exportFor == ExportTarget::OpenVino && runLength > 0 && inputs_ % 2 != 0)
     highest = std::min(highest, safeRunSum / 2);
   // Each position in a transposed convolution's window feeds another output, so none is a
   // neighbour of the others.
   bool hasWindow = !product_.is("ConvTranspose") || format.runLength > 1;
-  return {format.weightBits == 4 ? -highest - 1 : -highest, highest, format.runLength,
-          hasWindow ? inputs_ : depth()};
+  return {format.weightBits == 4 ? -highest - 1 : -highest, highest, runLength,
+          hasWindow ? inputs_ : depth(), stretch_};
 }
 
 void ProductWeights::gather(int64_t row, Floats &values) const {
@@ -130,8 +144,32 @@ float ProductWeights::scaleOf(std::span<const int64_t> rows, ProductFormat forma
     scale = fitting < 4 * scale ? std::max(scale, fitting) : scale;
   }
   // Any scale serves a dead channel. The scale of the sums must be a normal number too.
-  return legalScale(std::max(scale > 0 ? scale : 1, double{smallestScale} / inputScale.value_or(1)),
-                    options_.schema);
+  scale = std::max(scale > 0 ? scale : 1, double{smallestScale} / inputScale.value_or(1));
+  if (isDepthwise_ && format.runLength > 0)
+    return scaleOfSafeWindow(rows[0], format, std::max<double>(scale, windowLoad(values)));
+  return legalScale(scale, options_.schema);
+}
+
+/// So few weights round much better with some scales than with their neighbours.
+float ProductWeights::scaleOfSafeWindow(int64_t row, ProductFormat format, double least) const {
+  constexpr int64_t scalesTried = 16;
+  constexpr double growth = 1.008;
+  const Ints copies(scalesTried, row);
+  std::optional<std::pair<double, float>> best;
+  while (!best && least < largestScale) {
+    Floats scales(scalesTried);
+    for (float &scale : scales)
+      scale = legalScale(std::exchange(least, least * growth), options_.schema);
+    RoundedTile rounded = round(copies, format, scales, depth());
+    Floats codes(depth());
+    for (int64_t i = 0; i < scalesTried; ++i) {
+      for (int64_t k = 0; k < depth(); ++k)
+        codes[k] = rounded.codes[k * scalesTried + i];
+      if (windowLoad(codes) <= 1 && (!best || rounded.noise[i] < best->first))
+        best = {rounded.noise[i], scales[i]};
+    }
+  }
+  return best ? best->second : legalScale(least, options_.schema);
 }
 
 /// A transposed convolution's groups, like a stack's matrices, share the axis of their scales.

@@ -24,7 +24,8 @@ public:
                  const QuantizeOptions &options);
 
   int64_t rowCount() const { return std::ssize(rowStarts_); }
-  bool allowsRuns() const { return inputs_ % 4 == 0; }
+  /// Longer than one step, or of a depthwise convolution's whole window.
+  bool allowsRuns() const;
 
   /// The mean variance of the inputs, if samples told it.
   std::optional<double> inputVariance() const {
@@ -54,6 +55,7 @@ private:
   std::vector<Ints> rowsSharingScales() const;
   float scaleOf(std::span<const int64_t> rows, ProductFormat format,
                 std::optional<float> inputScale) const;
+  float scaleOfSafeWindow(int64_t row, ProductFormat format, double least) const;
   Quantization blockScales(ProductFormat format) const;
   Result<Quantization> rowScales(ProductFormat format, std::optional<float> inputScale) const;
   RoundedTile round(std::span<const int64_t> rows, ProductFormat format, Floats scales,
@@ -73,6 +75,9 @@ private:
   Ints positions_;
   int64_t groups_ = 1;
   int64_t inputs_ = 1;
+  /// See CodeGrid.
+  int64_t stretch_ = 1;
+  bool isDepthwise_;
   /// Of each weight of each group's rows, in units of input_.unit.
   Floats importance_;
 };

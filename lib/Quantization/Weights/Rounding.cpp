@@ -15,6 +15,8 @@ using Line = std::vector<float>;
 
 /// One lane of the present run, for each row and each sign.
 struct Lane {
+  /// Its codes are multiples of this.
+  Line multiplier;
   Line positiveRoom, negativeRoom;
   /// What the weights that are still to come would take of the room.
   Line positiveRest, negativeRest;
@@ -23,7 +25,8 @@ struct Lane {
 struct Column {
   const float *weights;
   const float *scales;
-  float *targets; ///< What to aim at beyond the weight, and afterwards the error.
+  float *targets;        ///< What to aim at beyond the weight, and afterwards the error.
+  const float *partners; ///< The codes of the pair's first weight, if this is its second.
   float *codes;
   float *noise;
   float importance;
@@ -39,7 +42,9 @@ QC_VECTORIZED void addToRest(Lane &lane, const float *weights, float sign) {
 }
 
 /// A run that would be too large shrinks all its weights of that sign in proportion.
-QC_VECTORIZED void roundColumn(Column column, Lane &lane, float lowest, float highest) {
+QC_VECTORIZED void roundColumn(Column column, Lane &lane, float lowest, float highest,
+                               float pairLimit) {
+  const float *__restrict multipliers = lane.multiplier.data();
   float *__restrict positiveRoom = lane.positiveRoom.data();
   float *__restrict negativeRoom = lane.negativeRoom.data();
   const float *__restrict positiveRest = lane.positiveRest.data();
@@ -57,8 +62,13 @@ QC_VECTORIZED void roundColumn(Column column, Lane &lane, float lowest, float hi
     float room = isPositive ? roomAbove : roomBelow;
     float size = std::abs(target) / scale;
     float load = std::max(size + (isPositive ? restAbove : restBelow), 1.0F);
-    float most = std::min(room, isPositive ? highest : -lowest);
-    float code = roundSteps(std::min(size * std::min(room / load, 1.0F), weight == 0 ? 0 : most));
+    float most = std::min(std::min(room, isPositive ? highest : -lowest),
+                          pairLimit - (isPositive ? column.partners[n] : -column.partners[n]));
+    float multiplier = multipliers[n];
+    float code = multiplier *
+                 roundSteps(std::min(size * std::min(room / load, 1.0F), weight == 0 ? 0 : most) /
+                            multiplier);
+    code -= code > most ? multiplier : 0;
     positiveRoom[n] = roomAbove - (isPositive ? code : 0);
     negativeRoom[n] = roomBelow - (isPositive ? 0 : code);
     code = isPositive ? code : -code;
@@ -73,7 +83,7 @@ public:
   TileRounder(WeightTile tile, const CodeGrid &grid, std::span<const float> importance)
       : tile_(std::move(tile)), grid_(grid), importance_(importance), width_(tile_.width),
         depth_(std::ssize(importance)), units_(width_), errors_(tile_.weights.size()),
-        codes_(errors_.size()), noise_(width_) {
+        codes_(errors_.size()), noise_(width_), zeros_(width_) {
     // In units of a row's largest scale, no square overflows.
     for (size_t i = 0; i < tile_.scales.size(); ++i)
       units_[i % width_] = std::max(units_[i % width_], tile_.scales[i]);
@@ -124,19 +134,27 @@ public:
 
 private:
   float *errorsAt(int64_t k) { return &errors_[k * width_]; }
-  Lane &laneAt(int64_t k) { return lanes_[(k - runStart_) / 2 % 2]; }
+  Lane &laneAt(int64_t k) { return lanes_[laneOf(k)]; }
+
+  float bound() const { return grid_.runLength > 0 ? safeRunSum : HUGE_VALF; }
 
   void startRun(int64_t k) {
-    runStart_ = k;
     runEnd_ = grid_.runLength > 0 ? grid_.endOfRun(k, depth_) : depth_;
     for (Lane &lane : lanes_) {
       for (Line *room : {&lane.positiveRoom, &lane.negativeRoom})
-        room->assign(width_, grid_.runLength > 0 ? safeRunSum : HUGE_VALF);
+        room->assign(width_, bound());
       for (Line *rest : {&lane.positiveRest, &lane.negativeRest})
         rest->assign(width_, 0);
+      lane.multiplier.assign(width_, 1);
     }
     for (; grid_.runLength > 0 && k < runEnd_; ++k)
       addToRest(laneAt(k), &tile_.weights[k * width_], 1);
+    for (Lane &lane : lanes_)
+      for (int64_t n = 0; grid_.runLength > 1 && n < width_; ++n) {
+        lane.multiplier[n] =
+            grid_.multiplierFor(std::max(lane.positiveRest[n], lane.negativeRest[n]));
+        lane.positiveRoom[n] = lane.negativeRoom[n] = safeRunSum * lane.multiplier[n];
+      }
   }
 
   void roundAt(int64_t k) {
@@ -146,8 +164,9 @@ private:
     if (grid_.runLength > 0)
       addToRest(laneAt(k), weights, -1);
     roundColumn({weights, &tile_.scales[k / tile_.blockSize * width_], errorsAt(k),
-                 &codes_[k * width_], noise_.data(), importance_[k]},
-                laneAt(k), grid_.lowest, grid_.highest);
+                 k % 2 == 1 ? &codes_[(k - 1) * width_] : zeros_.data(), &codes_[k * width_],
+                 noise_.data(), importance_[k]},
+                laneAt(k), grid_.lowest, grid_.highest, bound());
   }
 
   WeightTile tile_;
@@ -155,9 +174,8 @@ private:
   std::span<const float> importance_;
   int64_t width_;
   int64_t depth_;
-  Line units_, errors_, codes_, noise_;
+  Line units_, errors_, codes_, noise_, zeros_;
   std::array<Lane, 2> lanes_;
-  int64_t runStart_ = 0;
   int64_t runEnd_ = 0;
 };
 
