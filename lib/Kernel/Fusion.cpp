@@ -1,4 +1,5 @@
 #include "IndexMaps.h"
+#include "Trimming.h"
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
 
@@ -347,6 +348,9 @@ private:
 
 } // namespace
 
-void fuse(Program &program) { Fusion(program).run(); }
+void fuse(Program &program) {
+  trimToWhatIsRead(program);
+  Fusion(program).run();
+}
 
 } // namespace qc

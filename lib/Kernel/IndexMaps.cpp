@@ -33,6 +33,18 @@ std::optional<Exprs> invertReshape(const Kernel &map, const Shape &stored, const
   return unflattenIndex(flattenIndex(index, stored), map.extents);
 }
 
+std::vector<Access> readsOf(const Kernel &kernel) {
+  std::vector<Access> reads;
+  if (const auto *contraction = std::get_if<Contraction>(&kernel.form))
+    for (const Contraction::Operand &operand : {contraction->input, contraction->weights})
+      reads.emplace_back(operand.buffer, operand.index);
+  forEachNode(kernel.expressions(), [&](const Expr &node) {
+    if (node.op() == ExprOp::Load)
+      reads.emplace_back(node.buffer(), node.operands());
+  });
+  return reads;
+}
+
 bool divides(const Exprs &index) {
   bool found = false;
   forEachNode(index, [&](const Expr &node) {

@@ -12,6 +12,10 @@ std::optional<Exprs> invertStore(const Kernel &map, const Exprs &index, bool may
 /// The same for a map that keeps the row-major order of its points, as a reshape does.
 std::optional<Exprs> invertReshape(const Kernel &map, const Shape &stored, const Exprs &index);
 
+using Access = std::pair<BufferId, Exprs>;
+/// Each load, and a contraction's operands.
+std::vector<Access> readsOf(const Kernel &kernel);
+
 bool divides(const Exprs &index);
 /// The dimension that goes a step for each step along the axis, if no other one moves.
 std::optional<size_t> dimFollowing(const Exprs &index, int axis);

@@ -36,6 +36,14 @@ Range rangeOfElements(const Tensor &tensor) {
   return isExact ? range : Range::full(tensor.kind());
 }
 
+/// As a mask that hides nothing is. The range alone would not tell the two zeros apart.
+bool isUniform(const Buffer &buffer) {
+  if (!buffer.contents || buffer.range.lowest != buffer.range.highest)
+    return false;
+  auto bytes = buffer.contents->bytes();
+  return std::equal(bytes.begin() + sizeOf(buffer.kind), bytes.end(), bytes.begin());
+}
+
 } // namespace
 
 BufferId Program::addBuffer(std::string name, BufferRole role, ElemKind kind, Shape shape) {
@@ -60,6 +68,8 @@ Expr Program::load(BufferId id, Exprs index) const {
   // Only a kernel or a reduction with no points can ask for an element of an empty buffer.
   if (from.layout.size == 0)
     return Expr::number(from.kind, 0);
+  if (isUniform(from))
+    index.assign(index.size(), Expr());
   if (!from.contents || !std::ranges::all_of(index, &Expr::isConstant))
     return Expr::load(id, from.kind, from.range, std::move(index));
   int64_t position = flattenIndex(clampInside(index, from.shape), from.shape).value().integer;

@@ -1,5 +1,6 @@
 #include "qc/Kernel/TileLoops.h"
 
+#include "IndexMaps.h"
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
 
@@ -23,18 +24,10 @@ int64_t evenLength(int64_t extent, int64_t wanted) {
   return best;
 }
 
-using Access = std::pair<BufferId, Exprs>;
-
-std::vector<Access> readsOf(const Kernel &kernel) {
-  std::vector<Access> reads;
-  if (const auto *contraction = std::get_if<Contraction>(&kernel.form))
-    for (const Contraction::Operand &operand : {contraction->input, contraction->weights})
-      reads.emplace_back(operand.buffer, operand.index);
-  forEachNode(kernel.expressions(), [&](const Expr &node) {
-    if (node.op() == ExprOp::Load)
-      reads.emplace_back(node.buffer(), node.operands());
-  });
-  return reads;
+/// Vectors would straddle cache lines in long rows of an odd length.
+int64_t paddedLength(int64_t length) {
+  constexpr int64_t longRow = 100;
+  return length >= longRow && length % 8 != 0 ? roundUp(length, 16) : length;
 }
 
 /// An axis that runs through all the kernels of a chain: each reads, of what the others write, only
@@ -238,7 +231,10 @@ private:
         innermost = dim;
     for (size_t i = 0; i < loop.cuts.size(); ++i)
       buffer.shape[chain.axes[i].inBuffer.at(id)] = loop.cuts[i].length;
-    buffer.layout = Layout::fixed(buffer.shape, innermost);
+    Shape room = buffer.shape;
+    if (innermost)
+      room[*innermost] = paddedLength(room[*innermost].bounds().highest);
+    buffer.layout = Layout::fixed(room, innermost);
     loop.scratchOffsets[id] = loop.scratchBytes;
     loop.scratchBytes += roundUp(buffer.layout.size * sizeOf(buffer.kind), MemoryPlan::alignment);
   }

@@ -3,6 +3,7 @@
 #include "Testing.h"
 #include "qc/Graph/Lowering.h"
 #include "qc/Kernel/QuantizedMath.h"
+#include "qc/Kernel/TileLoops.h"
 
 namespace qc::test {
 namespace {
@@ -66,6 +67,21 @@ TEST(Fusion, ACacheIsNeitherCopiedNorKeptInFloat) {
       EXPECT_TRUE(isStatic(kernel.extents)) << program;
     }
   }
+}
+
+TEST(Trimming, LeavesOnlyKeysAndValuesWholeBeforeOneToken) {
+  Builder b;
+  auto project = [&](ValueId x) {
+    return b.fullyConnected(x, b.constant(Random(1).floats({8, 8})));
+  };
+  ValueId x = b.input("x", {1, 50, 8});
+  ValueId mixed = b.op("Attention", {project(x), project(x), project(x)}, {{"scale", 1.0F}});
+  b.output("y", b.op("Gather", {project(b.add(x, mixed)), b.constant(Tensor::scalar<int64_t>(49))},
+                     {{"axis", 1}}));
+  Dim multiplyAdds;
+  for (const Kernel &kernel : scheduled(b).kernels)
+    multiplyAdds = multiplyAdds + multiplyAddsOf(kernel);
+  EXPECT_EQ(multiplyAdds, 2 * 50 * 8 * 8 + 2 * 50 * 8 + 2 * 8 * 8);
 }
 
 TEST(Expressions, KnownRangesRemoveChecks) {
