@@ -24,10 +24,13 @@ RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes,
   auto below = static_cast<float>(lowestOf(storage) - offset);
   ValueId reaches = offset == 0 ? b.op("Abs", {value})
                                 : b.op("Max", {b.mul(value, b.scalar(above / below)), value});
-  ValueId steps = b.div(b.op("ReduceMax", {reaches}, {{"axes", axes}}), b.scalar(above));
+  ValueId largest = b.op("ReduceMax", {reaches}, {{"axes", axes}});
+  ValueId steps = b.div(largest, b.scalar(above));
   ValueId isZero = b.op("Equal", {steps, b.scalar(0)});
   ValueId scales = b.op("Where", {isZero, b.scalar(1), steps});
-  ValueId codes = b.quantize(b.div(value, scales), Quantization::perTensor(storage, 1, offset));
+  // A division for each row is cheaper than one for each value.
+  ValueId inverses = b.op("Where", {isZero, b.scalar(1), b.div(b.scalar(above), largest)});
+  ValueId codes = b.quantize(b.mul(value, inverses), Quantization::perTensor(storage, 1, offset));
   return entry->second = {codes, scales};
 }
 
