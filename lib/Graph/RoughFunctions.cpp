@@ -1,8 +1,10 @@
 #include "RoughFunctions.h"
 
 #include "qc/Kernel/Math.h"
+#include "qc/Kernel/QuantizedMath.h"
 
 #include <array>
+#include <cmath>
 
 namespace qc {
 namespace {
@@ -32,16 +34,22 @@ Expr roughGelu(const Expr &x, bool isByTanh) {
   return maximum(x, 0) - distance * squared(valueOf(isByTanh ? byTanh : exact, distance), 3);
 }
 
-/// Within 2e-4 up to x = 0, and rising from there.
-Expr roughExp(const Expr &x) {
-  return squared(squared(maximum(x * 0.0423200430 + 0.736842777, 0), 1) + 0.457050461, 4);
+/// `top` * exp(x). Up to x = 0 it is within 1.1e-4 of `top`, and down to x = -7 within 2% of its
+/// own size, since many small weights may err alike. It rises from 0 on, and is nearly zero for
+/// NaN.
+Expr roughExp(const Expr &x, double top) {
+  constexpr int squarings = 5;
+  for (int i = 0; i < squarings; ++i)
+    top = std::sqrt(top);
+  Expr root = squared(maximum(0, x + 34.0582793), 1) + 1021.90290;
+  return squared(root * (4.58321116e-4 * top), squarings);
 }
 
 bool isBytes(const Type &type) { return type.isQuantized() && sizeOf(type.kind()) == 1; }
 
 /// As attention's weights are: codes whose highest stands for 1.
-bool isBytesUpToOne(const Type &type) {
-  if (!isBytes(type) || type.quantization().axis)
+bool isCodesUpToOne(const Type &type) {
+  if (!type.isQuantized() || sizeOf(type.kind()) > 2 || type.quantization().axis)
     return false;
   const Quantization &grid = type.quantization();
   return std::abs(grid.scales[0] * (grid.highestCode() - grid.offsets[0]) - 1) < 1e-6F;
@@ -60,19 +68,29 @@ bool comesFromByteProduct(const Graph &graph, ValueId value, int steps = 5) {
          });
 }
 
+void fillWithPowers(NodeLowering &node, const Expr &x) {
+  const Quantization &grid = node.result().type.quantization();
+  Expr code = roundToCode(roughExp(x, grid.highestCode() - grid.offsets[0]),
+                          Expr::number(ElemKind::Int32, grid.offsets[0]), grid.storage);
+  node.add(
+      {.extents = node.resultShape(), .stores = {{node.result().buffer, node.resultAxes(), code}}});
+}
+
 } // namespace
 
 bool lowerRoughly(const Graph &graph, NodeLowering &node) {
   const Node &op = node.node();
   bool hasForm = (op.is("Swish") && op.attributes.real("alpha") == 1) || op.is("Gelu") ||
-                 (op.is("Exp") && isBytesUpToOne(node.result().type));
+                 (op.is("Exp") && isCodesUpToOne(node.result().type));
   if (!hasForm || !comesFromByteProduct(graph, op.operands[0]))
     return false;
   Expr x = node.read(0, node.resultAxes());
   if (op.is("Gelu"))
     node.fill(roughGelu(x, op.attributes.text("approximate") == "tanh"));
+  else if (op.is("Swish"))
+    node.fill(roughSwish(x));
   else
-    node.fill(op.is("Swish") ? roughSwish(x) : roughExp(x));
+    fillWithPowers(node, x);
   return true;
 }
 

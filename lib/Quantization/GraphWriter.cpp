@@ -101,10 +101,22 @@ private:
     if (scalesRows)
       spec = QC_TRY(rowScaler_.spell(rewriter.target(), spec, storage,
                                      job_.recipe.productRecipe(graph_, node).rowOffset));
-    if (node.is("Attention") &&
-        (options_.schema == Schema::Symmetric || options_.schema == Schema::PowerOfTwo))
-      spec.attributes["weight_scale"] = parametersOf({{0, 1}, storage}).scales[0];
+    if (node.is("Attention"))
+      chooseAttentionWeights(node, storage, spec, multiplyAdds);
     return {};
+  }
+
+  void chooseAttentionWeights(const Node &node, ElemKind storage, NodeSpec &spec,
+                              double multiplyAdds) {
+    if (storage == ElemKind::Int8 && job_.recipe.productRecipe(graph_, node).hasWideWeights) {
+      storage = ElemKind::Int16;
+      spec.attributes["has_16_bit_weights"] = int64_t{1};
+      double widened = multiplyAdds * tally_.counter.shareOfValues(graph_, node);
+      tally_.summary.int8MultiplyAdds -= widened;
+      tally_.summary.int16MultiplyAdds += widened;
+    }
+    if (options_.schema == Schema::Symmetric || options_.schema == Schema::PowerOfTwo)
+      spec.attributes["weight_scale"] = parametersOf({{0, 1}, storage}).scales[0];
   }
 
   Status reportFloat(const Node &node) {

@@ -59,6 +59,12 @@ double WorkCounter::multiplyAddsOf(const Graph &graph, const Node &product) cons
   return countOf(factors);
 }
 
+double WorkCounter::shareOfValues(const Graph &graph, const Node &attention) const {
+  double ofKeys = countOf({graph.type(attention.operands[1]).shape().back()});
+  double ofValues = countOf({graph.type(attention.operands[2]).shape().back()});
+  return ofValues / std::max(ofKeys + ofValues, 1.0);
+}
+
 double WorkCounter::roundsOf(const Node &node) const {
   return node.is("Loop") ? countOf(node.attributes.shape("trips")) : 1;
 }

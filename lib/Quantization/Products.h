@@ -22,6 +22,8 @@ public:
   explicit WorkCounter(const Graph &root);
 
   double multiplyAddsOf(const Graph &graph, const Node &product) const;
+  /// The share of those in which an Attention weighs its values.
+  double shareOfValues(const Graph &graph, const Node &attention) const;
   /// How often each body of the node runs.
   double roundsOf(const Node &node) const;
 

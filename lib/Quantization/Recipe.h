@@ -15,6 +15,8 @@ struct ProductRecipe {
   std::optional<std::string> floatReason;
   /// Of the codes of scaled rows.
   int32_t rowOffset = 0;
+  /// Of attention: whether the weights that it works out have 16 bits, whatever its factors have.
+  bool hasWideWeights = false;
 };
 
 struct EncodedWeights {

@@ -170,6 +170,11 @@ TEST(RoughFunctions, StayCloseToTheirFormulas) {
   ValueId weights = t.quantized(Quantization::perTensor(Int8, 1.0F / 255, -128)).op("Exp", {y});
   expectNear(t.dequantize(weights), 0.5 / 255 + 2e-4,
              [](double v) { return std::min(std::exp(v), 1.0); });
+  weights =
+      t.dequantize(t.quantized(Quantization::perTensor(Int16, 1.0F / 32767, 0)).op("Exp", {y}));
+  Array powers = mapped(linear(x, w), [](double v) { return std::min(std::exp(v), 1.0); });
+  t.expect(weights, powers, {0, 0.5 / 32767 + 1.1e-4});
+  t.expect(weights, powers, {0.02, 1.0 / 32767});
   t.check(widths);
 }
 
@@ -200,7 +205,7 @@ std::string expectInterpretersBytes(const Graph &graph, const Ints &lengths) {
 const Quantization bytes = Quantization::perTensor(Int8, 0.016F, 4);
 
 /// Six heads of queries share two of keys and values.
-Graph groupedAttention(const Dim &length) {
+Graph groupedAttention(const Dim &length, int64_t hasWideWeights) {
   Builder b;
   auto headsOf = [&](const std::string &name, int64_t heads) {
     ValueId x = b.quantize(b.input(name, {1, length, heads * 12}), bytes);
@@ -210,17 +215,77 @@ Graph groupedAttention(const Dim &length) {
     return b.quantized(bytes).reshape(x, {1, 6, length, 12});
   };
   b.output("y", b.op("Attention", {headsOf("q", 6), headsOf("k", 2), headsOf("v", 2)},
-                     {{"scale", 0.3F}, {"is_causal", 1}}));
+                     {{"scale", 0.3F}, {"is_causal", 1}, {"has_16_bit_weights", hasWideWeights}}));
   return must(b.finish());
 }
 
 TEST(TileLoop, TakesAttentionAHeadAtATime) {
   for (const auto &[length, lengths] :
-       {std::pair(Dim(101), Ints{101}), {Dim::symbol("n", {1, 300}), {1, 3, 7, 131}}}) {
-    std::string algorithms = expectInterpretersBytes(groupedAttention(length), lengths);
-    // One step quantizes each input, up to three make the mask, and none copies a head.
-    EXPECT_LE(std::ranges::count(algorithms, '\n'), 7) << algorithms;
-    EXPECT_TRUE(mentions(algorithms, "tile loop (product with computed weights"));
+       {std::pair(Dim(101), Ints{101}), {Dim::symbol("n", {1, 300}), {1, 3, 7, 131}}})
+    for (int64_t hasWideWeights : {0, 1}) {
+      std::string algorithms =
+          expectInterpretersBytes(groupedAttention(length, hasWideWeights), lengths);
+      // One step quantizes each input, up to three make the mask, and none copies a head.
+      EXPECT_LE(std::ranges::count(algorithms, '\n'), 7) << algorithms;
+      EXPECT_TRUE(mentions(algorithms, "tile loop (product with computed weights"));
+      EXPECT_FALSE(mentions(algorithms, "float64"));
+    }
+}
+
+TEST(ComputedWeights, AreExactInEachForm) {
+  struct Case {
+    Quantization input, weights;
+    int64_t rows, depth, columns;
+    std::string withoutDots, withDots;
+  };
+  Random random(7);
+  for (const Case &c : std::vector<Case>{
+           {unscaled(UInt8), unscaled(Int8), 13, 64, 32, "int16 panels", "int8 panels"},
+           {unscaled(Int8, -128), unscaled(UInt8, 255), 9, 37, 35, "int16 panels", "int8 panels"},
+           {unscaled(Int8, 127), unscaled(Int8, 5), 20, 2, 3, "int16 panels", "int8 panels"},
+           {unscaled(UInt8, 9), unscaled(UInt8, 0), 10, 131, 17, "int16 panels", "int8 panels"},
+           {unscaled(Int16), unscaled(UInt8), 11, 255, 19, "int16 panels", "int16 panels"},
+           // These sums pass int32.
+           {unscaled(Int16), unscaled(UInt8), 10, 601, 19, "int16 panels", "int16 panels"},
+           {unscaled(Int16), unscaled(Int8, 127), 1, 601, 40, "int16", "int16"},
+           {unscaled(Int16, 3), unscaled(Int8), 9, 33, 9, "float64", "float64"}}) {
+    SCOPED_TRACE(concat(c.rows, "x", c.depth, "x", c.columns));
+    Tensor a = harshCodes(c.input, {c.rows, c.depth}, random);
+    Tensor b = harshCodes(c.weights, {c.columns, c.depth}, random);
+    Tensor turned = harshCodes(c.weights, {c.depth, c.columns}, random);
+    Array weights = turned;
+    Trial t;
+    t.expect(t.fullyConnected(t.given(a), t.given(b)), linear(a, b));
+    t.expect(t.matMul(t.given(a), t.given(turned)),
+             linear(a, Array({c.columns, c.depth},
+                             [&](const Extents &at) { return weights({at[1], at[0]}); })));
+    t.check({{"interpreter"}, on("nehalem"), on("haswell", 2), on("alderlake"), on("cascadelake")});
+    EXPECT_TRUE(mentions(t.algorithms(on("haswell")), c.withoutDots));
+    EXPECT_TRUE(mentions(t.algorithms(on("alderlake")), c.withDots));
+  }
+}
+
+TEST(Trimming, KeepsTheRowsThatAreRead) {
+  Random random(8);
+  for (const auto &[length, start, count] : {std::tuple(Dim(40), 0, 1),
+                                             {Dim(40), 39, 1},
+                                             {Dim(40), 7, 3},
+                                             {Dim::symbol("n", {3, 50}), 1, 2}}) {
+    Builder b;
+    auto project = [&](ValueId x) {
+      Type weights(Quantization::perTensor(Int8, 0.002F, 0), {24, 24});
+      return b.quantized(bytes).fullyConnected(x, b.constant(random.integers(weights)));
+    };
+    ValueId x = b.quantize(b.input("x", {2, length, 24}), bytes);
+    ValueId mixed = b.op("Attention", {project(x), project(x), project(x)},
+                         {{"scale", 0.3F}, {"is_causal", 1}});
+    ValueId stream = b.op("LayerNormalization", {b.add(x, mixed), b.constant(random.floats({24}))},
+                          {{"axis", 2}});
+    b.output("y", b.op("Slice", {project(b.quantize(stream, bytes))},
+                       {{"starts", Shape{0, start, 0}},
+                        {"sizes", Shape{2, count, 24}},
+                        {"steps", Ints{1, 1, 1}}}));
+    expectInterpretersBytes(must(b.finish()), {3, 21});
   }
 }
 

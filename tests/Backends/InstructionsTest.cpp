@@ -14,7 +14,8 @@ enum class Model {
   Winograd,
   SixteenBits,
   Float,
-  FloatThenQuantized
+  FloatThenQuantized,
+  ComputedWeights
 };
 
 Graph convolution(Model model) {
@@ -27,6 +28,8 @@ Graph convolution(Model model) {
   if (model == Model::Float || model == Model::FloatThenQuantized) {
     ValueId y = b.sigmoid(b.conv(b.input("x", input), b.constant(random.floats(weights))));
     b.output("y", model == Model::Float ? y : b.quantize(y, grid));
+  } else if (model == Model::ComputedWeights) {
+    b.output("y", b.matMul(b.input("x", Type(grid, input)), b.input("w", Type(grid, input))));
   } else {
     int reach = model == Model::SafeWeights ? 64 : model == Model::SmallWeights ? 16 : 127;
     Type codes(Quantization::perTensor(Int8, 0.01F, 0), shapeOf(weights));
@@ -58,6 +61,8 @@ TEST(Instructions, SuitTheProcessorAndTheWeights) {
            {Winograd, "cascadelake", {"vpdpwssd", "zmm"}, {"vpmaddwd"}},
            {SixteenBits, "haswell", {"vpmaddwd", "vpmovsxbw"}, {"cvtsi2s"}},
            {SixteenBits, "alderlake", {"vpdpwssd"}, {"vpmaddwd"}},
+           {ComputedWeights, "haswell", {"vpmaddwd"}, {"vpmaddubsw"}},
+           {ComputedWeights, "alderlake", {"vpdpbusd"}, {"vpdpwssd"}},
            {Float, "haswell", {"vfmadd"}, {"zmm"}},
            {Float, "skylake-avx512", {"vfmadd", "zmm"}, {}},
            {Float, "nehalem", {"mulps"}, {"vfmadd", "fmaf"}},

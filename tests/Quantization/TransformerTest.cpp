@@ -47,7 +47,8 @@ TEST(Transformer, RoundsOnlyWhatProductsRead) {
   ValueId stream = normalize(b, b.x);
   b.end(normalize(b, b.add(stream, selfAttention(b, stream))));
   auto [graph, summary] = b.quantized();
-  EXPECT_EQ(summary.int8MultiplyAdds, 4 * 6 * 32 * 32 + 2 * 6 * 6 * 32);
+  EXPECT_EQ(summary.int8MultiplyAdds, 4 * 6 * 32 * 32 + 6 * 6 * 32);
+  EXPECT_EQ(summary.int16MultiplyAdds, 6 * 6 * 32);
   const Node &attention = firstOf(graph, "Attention");
   for (size_t i = 0; i < 4; ++i)
     EXPECT_EQ(graph.type(attention.operands[i]).isQuantized(), i < 3);
@@ -55,6 +56,20 @@ TEST(Transformer, RoundsOnlyWhatProductsRead) {
   for (ValueId operand : firstOf(graph, "Add").operands)
     EXPECT_FALSE(graph.type(operand).isQuantized());
   EXPECT_GT(fidelityOf(graph, b.graph, {b.sample}), 35);
+}
+
+TEST(Transformer, HearsFaintKeysBesideALoudOne) {
+  // Each of 199 keys has a thousandth of the first one's weight, and they alone have values.
+  Network b(1, {1, 200, 2});
+  for (int64_t i = 0; i < b.sample.size(); ++i)
+    b.sample.mutableValues<float>()[i] = i == 0 || (i > 1 && i % 2 == 1) ? 1 : 0;
+  ValueId query = b.fullyConnected(b.x, b.constant(Tensor::of<float>({2, 2}, {1, 1, 0, 0})));
+  ValueId values = b.fullyConnected(b.x, b.constant(Tensor::of<float>({2, 2}, {0, 1, 0, 1})));
+  b.end(b.op("Attention", {query, b.x, values}, {{"scale", 7.0F}}));
+  EXPECT_GT(fidelityOf(b.quantized({.cpu = "haswell"}).graph, b.graph, {b.sample}), 30);
+  for (const QuantizeOptions &options :
+       {QuantizeOptions{.requireAll = true}, {.exportFor = ExportTarget::OnnxRuntime}})
+    EXPECT_EQ(b.quantized(options).summary.int8Share(), 1);
 }
 
 TEST(Transformer, SurvivesLoudChannels) {

@@ -228,9 +228,12 @@ def model_of(add_layers, folder):
         (four_bits, "i8mm", {"sudot", "usmmla"}),
         *[
             (add_layers, extension, {"smlal"})
-            for add_layers in (depthwise, sixteen_bits, attention)
+            for add_layers in (depthwise, sixteen_bits)
             for extension in PROCESSORS
         ],
+        (attention, "neon", {"smlal"}),
+        (attention, "i8mm", {"sdot"}),
+        (attention, "dotprod", {"sdot"}),
         (floats, "neon", {"fmul", "fcvtns"}),
     ],
 )

@@ -4,6 +4,7 @@ qc_library(CPU
           LoopNest.cpp MachineCode.cpp Microkernel.cpp Narrowing.cpp
           Operations.cpp PackedProduct.cpp PackedWeights.cpp ProductCosts.cpp ProductEpilogue.cpp
           ProductPlan.cpp ProductView.cpp Reductions.cpp SafeRuns.cpp Schedule.cpp StepEmitter.cpp
+          StreamedOperands.cpp
           StreamedProduct.cpp TapPairs.cpp Target.cpp TileLoop.cpp TileStep.cpp TransposingMap.cpp
            Winograd.cpp WinogradPatches.cpp WinogradPlan.cpp WinogradWeights.cpp
   PUBLIC qc::Graph

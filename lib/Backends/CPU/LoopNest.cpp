@@ -73,9 +73,18 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
               std::min<int>(sizeOf(reduction->term.kind()), sizeOf(ElemKind::Int32));
   int64_t extent = kernel.extents[VectorAxis].bounds().highest;
   int lanes = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(extent, widest)));
-  while (lanes > native && roundUp(extent, lanes / 2) * 9 < roundUp(extent, lanes) * 8)
+  while (lanes > native && !kernel.extents[VectorAxis].isConstant() &&
+         roundUp(extent, lanes / 2) * 9 < roundUp(extent, lanes) * 8)
     lanes /= 2;
   return lanes;
+}
+
+/// The lanes that cover what whole vectors leave of a row, or 0 unless that saves a ninth of it.
+int lanesOfEnd(const StepEmitter &step, const Dim &extent, int lanes) {
+  if (!extent.isConstant() || extent.value() % lanes == 0)
+    return 0;
+  int last = std::max<int>(std::bit_ceil<unsigned>(extent.value() % lanes), step.target().lanes());
+  return int64_t{lanes - last} * 9 >= roundUp(extent.value(), lanes) ? last : 0;
 }
 
 } // namespace
@@ -89,20 +98,21 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
                                              : cheapestVectorAxis(step.program(), original, true));
   const Dim &extent = kernel.extents[VectorAxis];
   int lanes = chooseLanes(step, kernel);
-  Dim vectors = ceilDiv(extent, lanes);
+  // The end of a row gets a narrower vector where that does.
+  int lastLanes = lanesOfEnd(step, extent, lanes);
+  Dim vectors = lastLanes == 0 ? ceilDiv(extent, lanes) : floorDiv(extent, lanes);
   int64_t terms = product(capacityOf(kernel.reducedExtents()));
   int64_t tilesPerRow =
       ceilDiv(vectors.bounds().highest, ceilDiv(vectorsPerTile, std::max<int64_t>(terms, 1)));
 
-  auto emitVector = [&](Value *row, Value *vector, int width) {
-    VectorPoints points{{row, step.blockStart(vector, width, extent)},
-                        VectorAxis,
-                        width,
-                        nullptr,
-                        isMultiple(extent, width)};
+  auto emitVectorAt = [&](Value *row, Value *start, int width) {
+    VectorPoints points{{row, start}, VectorAxis, width, nullptr, isMultiple(extent, width)};
     if (const auto *reduction = std::get_if<Reduction>(&kernel.form))
       points.accumulator = emitReduction(step, *reduction, points, isAlongTerms);
     ExprEmitter(step, points).emitStores(kernel.stores);
+  };
+  auto emitVector = [&](Value *row, Value *vector, int width) {
+    emitVectorAt(row, step.blockStart(vector, width, extent), width);
   };
   // A row whose length varies may turn out to fill only single registers, or not even one.
   auto emitShortRow = [&](Value *row) {
@@ -133,6 +143,9 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
         extent, lanes,
         [&] {
           step.loop(first, end, [&](Value *vector) { emitVector(row, vector, lanes); });
+          if (lastLanes != 0)
+            step.ifThen(step.CreateICmpEQ(end, step.size(vectors)),
+                        [&] { emitVectorAt(row, step.size(extent - lastLanes), lastLanes); });
           return Values();
         },
         [&] { return emitShortRow(row), Values(); });

@@ -58,7 +58,7 @@ public:
   double cyclesPerMultiplyAdd(const Graph &graph, const Node &node,
                               ProductFormat format) const override {
     if (!graph.constant(node.operands[1]) || node.is("Attention"))
-      return cyclesAt(computedWeights, format);
+      return cyclesWithComputedWeights(format);
     ProductProblem problem = problemOf(graph, node);
     if (problem.columns == 1 && problem.groups > 1)
       return cyclesAt(depthwise, format) * (format.runLength > 0 ? shareInBytes(problem) : 1);
@@ -102,6 +102,18 @@ private:
     return std::min((1 + widening / taps) * ceilDiv(problem.groups, 2 * block) /
                         ceilDiv(problem.groups, block),
                     1.);
+  }
+
+  /// Where only the weights are wide, they are attention's, and its second product multiplies
+  /// words. Without an instruction for bytes every product does, and these need no widening.
+  double cyclesWithComputedWeights(ProductFormat format) const {
+    double ofWords = cyclesAt(computedWeights, {8, 8});
+    bool hasDots = hasInstruction(target_, Primitive::DotBytes) ||
+                   hasInstruction(target_, Primitive::DotSignedBytes);
+    double ofBytes = ofWords * (hasDots ? 0.5 : 1.02);
+    if (format.inputBits > 8)
+      return cyclesAt(computedWeights, format);
+    return format.weightBits == 8 ? ofBytes : (ofBytes + ofWords) / 2;
   }
 
   double directCycles(const ProductProblem &problem, ProductFormat format) const {

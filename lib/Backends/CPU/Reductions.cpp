@@ -1,6 +1,8 @@
 // The loops of a reduction, in the order that its form prescribes.
 #include "Steps.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 namespace qc::cpu {
 namespace {
 
@@ -98,10 +100,17 @@ private:
         [&] { return Values{partial}; })[0];
   }
 
-  /// The `left` terms after a row's last whole vector, filled up with the identity. They are read
-  /// from a strip on the stack that holds the end of the row and then identities.
+  /// The `left` terms after a row's last whole vector, filled up with the identity. Where their
+  /// number varies, they are read from a strip on the stack that holds the end of the row and then
+  /// identities.
   Value *lastTerms(const Dim &extent, const Dim &left) {
     Value *fill = identity();
+    if (extent.isConstant() && extent.value() >= Reduction::lanes) {
+      points_.axes.back() = step_.size(extent - Reduction::lanes);
+      return step_.CreateShuffleVector(
+          term(), fill,
+          llvm::createSequentialMask(Reduction::lanes - left.value(), Reduction::lanes, 0));
+    }
     llvm::Type *element = fill->getType()->getScalarType();
     Value *strip = step_.onStack(llvm::ArrayType::get(element, 2 * Reduction::lanes));
     auto fromEnd = [&](Value *back) {

@@ -48,6 +48,19 @@ Result<Types> inferReduce(const NodeSignature &node) {
   return Types{input.withShape(shape)};
 }
 
+/// Codes add up exactly, and faster than the values that they stand for.
+void sumCodes(NodeLowering &node, const ReducedView &view,
+              const std::function<Store(const Expr &)> &store) {
+  using enum ElemKind;
+  const Quantization &grid = node.operand(0).type.quantization();
+  Expr code = node.program().load(node.operand(0).buffer, view.operandIndex);
+  Expr count = Expr::size(elementCount(view.reduced));
+  ElemKind kind = (count * UINT16_MAX).range().fits(Int32) ? Int32 : Int64;
+  node.reduce(view.kept, view.reduction(ExprOp::Add, cast(kind, code)), [&](const Expr &sum) {
+    return store(cast(Float32, sum - cast(kind, count) * grid.offsets[0]) * grid.scales[0]);
+  });
+}
+
 OpDef reduceOp(std::string name, std::string summary, ExprOp combine, bool divides = false) {
   auto lower = [=](NodeLowering &node) {
     const Ints &axes = node.attributes().integers("axes");
@@ -56,13 +69,16 @@ OpDef reduceOp(std::string name, std::string summary, ExprOp combine, bool divid
     if (node.attributes().integer("keepdims") != 0)
       for (int64_t axis : axes)
         index.insert(index.begin() + axis, Expr());
-    node.reduce(view.kept, view.reduction(combine, node.read(0, view.operandIndex)),
-                [&](const Expr &total) {
-                  return node.write(
-                      index,
-                      divides ? total / cast(total.kind(), Expr::size(elementCount(view.reduced)))
-                              : total);
-                });
+    Expr count = Expr::size(elementCount(view.reduced));
+    auto store = [&](const Expr &total) {
+      return node.write(index, divides ? total / cast(total.kind(), count) : total);
+    };
+    const Type &type = node.operand(0).type;
+    if (combine == ExprOp::Add && view.isRow && type.isQuantized() && !type.quantization().axis &&
+        sizeOf(type.kind()) <= 2)
+      sumCodes(node, view, store);
+    else
+      node.reduce(view.kept, view.reduction(combine, node.read(0, view.operandIndex)), store);
   };
   bool selects = combine == ExprOp::Min || combine == ExprOp::Max;
   return {std::move(name),

@@ -104,7 +104,9 @@ ValueId attendInIntegers(Builder &b, ValueId scores, ValueId values, const Attri
   if (zeroesMaskedRows)
     largest = b.op("Max", {largest, b.scalar(std::numeric_limits<float>::lowest())});
   ValueId shifted = b.sub(scores, largest);
-  Quantization grid = gridOfWeights(b.type(values).kind(), attributes.real("weight_scale"));
+  bool isWide = attributes.integer("has_16_bit_weights") != 0;
+  Quantization grid = gridOfWeights(isWide ? ElemKind::Int16 : b.type(values).kind(),
+                                    attributes.real("weight_scale"));
   ValueId weights = b.quantized(grid).op("Exp", {shifted});
   ValueId total = b.op("ReduceSum", {weights}, eachRow);
   // Only a row with no weight at all sums to less than one.
@@ -145,6 +147,7 @@ OpDefs transformerOps() {
             {required("scale", 1.0F),
              {"is_causal", 0},
              {"zeroes_masked_rows", 0},
+             {"has_16_bit_weights", 0},
              {"weight_scale", 0.0F}},
             attend),
   };

@@ -46,6 +46,8 @@ public:
     } else {
       for (int runLength : runLengthsOf(asked))
         QC_TRY(add({asked.inputBits, asked.weightBits, runLength}, false));
+      if (mayWidenAttentionWeights(asked))
+        QC_TRY(add({8, 16, 0}, false));
     }
     if (facts_.mayPromote)
       QC_TRY(addPromotions(asked));
@@ -64,6 +66,12 @@ private:
     bool allowsFourBits = site_.node->is("FullyConnected");
     return formatOf(options_.activationBits,
                     options_.weightBits == 4 && !allowsFourBits ? 8 : options_.weightBits);
+  }
+
+  /// Eight bits round to zero all that a token gives its many faint keys.
+  bool mayWidenAttentionWeights(ProductFormat asked) const {
+    return site_.node->is("Attention") && asked.inputBits == 8 && rules_.allowsInt16 &&
+           !options_.requireAll && options_.backend == "cpu";
   }
 
   double costOf(ProductFormat format) const {
@@ -117,7 +125,7 @@ private:
 
   double errorOfWeights(ProductFormat format) const {
     if (!weights_)
-      return format.inputBits == 8 ? sensitivity_.attentionError : 0;
+      return format.weightBits == 8 ? sensitivity_.attentionError : 0;
     double error = weightCoherence * weights_->noise(format, resultGains_) * inputVariance();
     return std::isfinite(error) ? error : 0;
   }

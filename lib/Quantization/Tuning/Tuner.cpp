@@ -67,7 +67,8 @@ ProductRecipe Tuner::productRecipe(const Graph &graph, const Node &product) cons
   return {choice.format.inputBits == 16 ? ElemKind::Int16 : ElemKind::Int8,
           choice.scalesRows,
           {},
-          ladders_[indexOf(graph, product)].rowOffset};
+          ladders_[indexOf(graph, product)].rowOffset,
+          choice.format.weightBits > 8};
 }
 
 Result<EncodedWeights> Tuner::encode(const Graph &graph, const Node &product,
