@@ -126,6 +126,25 @@ def test_rescaled_channels_are_fitted_without_hiding_inherited_bias(scratch, rng
     chain.check(layers, 1)
 
 
+def test_a_tensor_that_has_the_name_of_anothers_rescaled_form(scratch, rng):
+    weights = rng.normal(0, 0.25, (3, WIDTH, WIDTH)).astype(np.float32)
+    loudness = np.geomspace(0.05, 20, WIDTH, dtype=np.float32)
+    arrays = constants(u=weights[0] * loudness, v=weights[1] / loudness[:, None], w=weights[2])
+    save_samples({"x": np.float32(rng.normal(size=(200, WIDTH)))} for _ in range(10))
+    figures = []
+    for second in "g", "h_scaled":
+        nodes = [node("MatMul", ["x", "u"], "h"), node("MatMul", ["h", "v"], second)]
+        nodes.append(node("MatMul", [second, "w"], "y"))
+        ports = [[value_info(name, [200, WIDTH])] for name in "xy"]
+        save_model("float.onnx", nodes, *ports, arrays)
+        succeed("qc-quantize", "float.onnx", "--data", "in", "-o", "int8.onnx")
+        layers = layers_of(*PAIR)
+        assert layers["h"]["rescaled"]
+        figures.append([layers[name]["caused_sqnr_db"] for name in ("h", second, "y")])
+    assert figures[0] == figures[1]
+    assert min(figures[1]) > 30
+
+
 def test_outputs(scratch, rng):
     chain = Chain(rng)
     right, ours = ([run_onnxruntime(model, {"x": x})[0] for x in chain.xs] for model in PAIR[:2])

@@ -11,24 +11,29 @@ namespace {
 
 constexpr std::string_view rescaledSuffix = "_scaled";
 
-/// What qc and ONNX Runtime append to a tensor's name. The underscore is for a name that is taken.
-constexpr std::array<std::string_view, 8> suffixes = {rescaledSuffix,
+/// What qc and ONNX Runtime append to a tensor's name.
+constexpr std::array<std::string_view, 7> suffixes = {rescaledSuffix,
                                                       "_quantized",
                                                       "_rescaled",
                                                       "_dequantized",
                                                       "_QuantizeLinear_Input",
                                                       "_QuantizeLinear_Output",
-                                                      "_DequantizeLinear_Output",
-                                                      "_"};
+                                                      "_DequantizeLinear_Output"};
 
 /// Takes off the outermost thing that a quantizer added to a name.
 bool peel(std::string_view &name, bool &isRescaled) {
+  // Underscores follow where the name with its suffix was taken, so that name is another tensor's.
+  std::string_view wanted = name.substr(0, name.find_last_not_of('_') + 1);
   for (std::string_view suffix : suffixes)
-    if (name.ends_with(suffix)) {
-      name.remove_suffix(suffix.size());
+    if (wanted.ends_with(suffix)) {
+      name = wanted.substr(0, wanted.size() - suffix.size());
       isRescaled |= suffix == rescaledSuffix;
       return true;
     }
+  if (name.ends_with('_')) {
+    name.remove_suffix(1);
+    return true;
+  }
   // NNCF puts a count after the name as well.
   for (std::string_view prefix : {"q_output_", "dq_output_"})
     if (name.starts_with(prefix)) {
