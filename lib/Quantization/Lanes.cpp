@@ -1,11 +1,10 @@
 #include "Lanes.h"
 
+#include "Parallel.h"
 #include "qc/Support/Arithmetic.h"
-#include "qc/Support/StandardFloats.h"
 #include "qc/Transforms/Transforms.h"
 
 #include <llvm/ADT/ScopeExit.h>
-#include <llvm/Support/Threading.h>
 
 #include <atomic>
 
@@ -49,7 +48,7 @@ Lanes::Lanes(SampleSource &source, const Graph &graph, const RunOptions &options
   if (first && !*first)
     return;
   int threads = options.compile.threads;
-  int cores = threads == 0 ? llvm::hardware_concurrency().compute_thread_count() : threads;
+  int cores = threadCountOf(threads);
   int64_t count = 1;
   // The steps of a stream depend on each other.
   if (first && options.states.empty())
@@ -94,7 +93,6 @@ void Lanes::serve(size_t lane, const LaneObserver &observer,
     fail(idle, {ErrorKind::Internal});
     assign(lane, idle);
   });
-  StandardFloats floats;
   RunOptions options = options_;
   options.compile.threads = lanes_[lane].threads;
   Result<Runner> runner = Runner::create(graph_, options);
@@ -122,16 +120,13 @@ Result<int64_t> Lanes::run(const LaneObserver &observer, std::string_view stage,
     if (progress && reported < done)
       progress(stage, reported = done, expected);
   };
-  std::vector<std::future<void>> others;
-  others.reserve(lanes_.size());
-  for (size_t lane = 1; lane < lanes_.size(); ++lane)
-    others.push_back(std::async([&, lane] { serve(lane, observer, [&] { ++done; }); }));
-  serve(0, observer, [&] {
-    ++done;
-    report();
+  runOnThreads(std::ssize(lanes_), [&](int64_t lane) {
+    serve(lane, observer, [&] {
+      ++done;
+      if (lane == 0)
+        report();
+    });
   });
-  for (std::future<void> &other : others)
-    other.get();
   if (failure_)
     return failure_->second;
   report();
