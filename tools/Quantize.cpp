@@ -69,14 +69,17 @@ void reportFidelity(const QuantizeSummary &summary, Job &job) {
   job.json["samples_set_aside"] = summary.setAsideSamples;
   if (summary.floor)
     job.json["min_sqnr_db"] = *summary.floor;
-  for (const auto &[name, sqnr, judged, part] : summary.fidelity) {
+  for (const auto &[name, sqnr, judged, part, assured] : summary.fidelity) {
     job.line("  output ", quote(name), ": ", inDecibels(sqnr),
-             sqnr == INFINITY ? ""
-                              : concat("; ", inDecibels(judged), " against the variation of ",
-                                       part == name ? "its values" : "its part " + quote(part)));
+             sqnr == INFINITY
+                 ? ""
+                 : concat("; ", inDecibels(judged), " against the variation of ",
+                          part == name ? "its values" : "its part " + quote(part), ", and likely ",
+                          inDecibels(assured), " or more on other samples"));
     // JSON has no infinities.
     job.json["sqnr_db"][name] = std::clamp(sqnr, -999.0, 999.0);
     job.json["judged_sqnr_db"][name] = std::clamp(judged, -999.0, 999.0);
+    job.json["assured_sqnr_db"][name] = std::clamp(assured, -999.0, 999.0);
   }
 }
 
@@ -85,7 +88,7 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
   QuantizeOptions options = request.quantize;
   options.threads = request.run.compile.threads;
   options.modelDigest = QC_TRY(digestOf(request, dataFiles));
-  QC_TRY(inFile(request.model, checkQuantizeRequest(graph, options)));
+  options.modelOrigin = quote(request.model);
   std::optional<Samples> samples;
   if (!request.data.empty())
     samples = QC_TRY(Samples::open(request, graph, job));
@@ -94,15 +97,13 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
 
   bool hasProfile = !request.profile.empty();
   Profile ranges = hasProfile ? QC_TRY(loadProfile(request.profile)) : Profile();
+  if (hasProfile)
+    options.profileOrigin = quote(request.profile);
 
   job.progress("Quantizing", 0, 0);
   SampleUse use{request.run, hasProfile ? &ranges : nullptr, job.progress};
-  Result<QuantizedModel> outcome =
-      samples ? quantize(graph, *samples, options, use) : quantize(graph, ranges, options);
-  // An error in a sample names its own file.
-  bool blamesProfile = hasProfile && !outcome && outcome.error().message.starts_with("the profile");
   QuantizedModel model =
-      QC_TRY(blamesProfile ? inFile(request.profile, std::move(outcome)) : std::move(outcome));
+      QC_TRY(samples ? quantize(graph, *samples, options, use) : quantize(graph, ranges, options));
   if (samples)
     samples->report(job);
   int64_t size = QC_TRY(stageOnnx(model.graph, request.output, job.outputs));

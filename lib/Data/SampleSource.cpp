@@ -1,25 +1,9 @@
 #include "qc/Data/SampleSource.h"
 
+#include "qc/Data/MemorySamples.h"
+
 namespace qc {
 namespace {
-
-class MemorySamples final : public SampleSource {
-public:
-  explicit MemorySamples(std::vector<std::vector<Tensor>> samples) : samples_(std::move(samples)) {}
-
-  Result<std::optional<Sample>> next() override {
-    if (position_ == samples_.size())
-      return std::optional<Sample>();
-    size_t position = position_++;
-    return std::optional(Sample{concat(position), concat("sample ", position), samples_[position]});
-  }
-  void rewind() override { position_ = 0; }
-  int64_t expectedCount() const override { return std::ssize(samples_); }
-
-private:
-  std::vector<std::vector<Tensor>> samples_;
-  size_t position_ = 0;
-};
 
 class FirstSamples final : public SampleSource {
 public:
@@ -48,7 +32,10 @@ private:
 } // namespace
 
 std::unique_ptr<SampleSource> samplesFromMemory(std::vector<std::vector<Tensor>> samples) {
-  return std::make_unique<MemorySamples>(std::move(samples));
+  auto source = std::make_unique<MemorySamples>();
+  for (size_t i = 0; i < samples.size(); ++i)
+    source->samples.push_back({concat(i), concat("sample ", i), std::move(samples[i])});
+  return source;
 }
 
 std::unique_ptr<SampleSource> firstSamples(SampleSource &source, int64_t count) {

@@ -14,6 +14,13 @@ constexpr int64_t leastRows = 512;
 constexpr int64_t leastRowLength = 64;
 constexpr int64_t worstOneIn = 50;
 constexpr double allowance = 4;
+/// A few samples may be alike by chance. Where each gives one row, its error is taken to vary at
+/// least this much and a rare one's to be this much greater, in units of the mean. Many rows even
+/// both out.
+constexpr double leastVariance = 0.25;
+constexpr double errorOfRareSample = 5;
+/// Fewer samples than this say no less.
+constexpr double leastCount = 4;
 
 } // namespace
 
@@ -27,6 +34,9 @@ void Energies::add(const Tensor &reference, const Tensor &actual) {
   int64_t length = reference.type().rank() > 0 ? reference.extents().back() : 0;
   bool isLong = length >= leastRowLength && reference.size() >= leastRows * length;
   std::vector<ErrorSums> rows;
+  ErrorSums &sample = samples_.emplace_back();
+  if (reference.size() > 1)
+    rowCount_ += static_cast<double>(reference.size()) / std::ranges::max(reference.extents());
   for (size_t first = 0, step = isLong ? length : right.size(); first < right.size();
        first += step) {
     ErrorSums &row = rows.emplace_back();
@@ -36,6 +46,7 @@ void Energies::add(const Tensor &reference, const Tensor &actual) {
         sum_ += right[i];
       }
     errors_ += row;
+    sample += row;
   }
   if (isLong)
     addWorstRows(std::move(rows));
@@ -57,6 +68,23 @@ double Energies::judgedSqnr() const {
     return whole;
   return std::min(whole, decibelsOf(allowance * worstRows_.signal * variation() / errors_.signal,
                                     worstRows_.noise));
+}
+
+// The ratio of the sums has the standard error of its residuals, and Student's t is about 2 + 8 /
+// n. Beside that, the next sample is the worst of all with a chance of 1 / (n + 1).
+double Energies::assuredSqnr() const {
+  if (!std::isnormal(errors_.noise) || !std::isnormal(errors_.signal))
+    return judgedSqnr();
+  double count = std::max(static_cast<double>(samples_.size()), leastCount);
+  double squares = 0;
+  for (const ErrorSums &sample : samples_) {
+    double residual = sample.noise / errors_.noise - sample.signal / errors_.signal;
+    squares += residual * residual;
+  }
+  double rows = std::max(rowCount_ / static_cast<double>(samples_.size()), 1.0);
+  double variance = std::max(squares * count / (count - 1), leastVariance / rows / count);
+  double excess = (2 + 8 / count) * std::sqrt(variance) + errorOfRareSample / rows / (count + 1);
+  return judgedSqnr() + decibelsOf(1, 1 + excess);
 }
 
 void Energies::addToChannels(std::span<const double> values, const Extents &extents) {

@@ -18,6 +18,7 @@ public:
   /// In dB. See OutputFidelity.
   double sqnr() const { return errors_.sqnr(); }
   double judgedSqnr() const;
+  double assuredSqnr() const;
 
 private:
   /// Sums for each position along an axis that may hold channels.
@@ -31,9 +32,11 @@ private:
   void addWorstRows(std::vector<ErrorSums> rows);
 
   double sampleCount_ = 0;
+  double rowCount_ = 0;
   double count_ = 0;
   double sum_ = 0;
   ErrorSums errors_;
+  std::vector<ErrorSums> samples_;
   /// Of the rows with the most error in each long sample. No row's signal counts as below the mean.
   ErrorSums worstRows_;
   /// Along axis 1, and along the last.

@@ -8,6 +8,7 @@
 #include "qc/Tensor/Codes.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace qc {
 namespace {
@@ -100,12 +101,15 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
   };
   QC_TRY(forEachSample(samples, {&shown_->runner, &other.runner}, "comparing", progress, compare));
 
-  std::vector<OutputFidelity> fidelities(outputs.size());
+  std::vector<OutputFidelity> fidelities(outputs.size(), {.assuredSqnr = HUGE_VAL});
   for (size_t i = 0; i < parts_.size(); ++i) {
     OutputFidelity &fidelity = fidelities[parts_[i].output];
     bool isWhole = other.positions[i] == parts_[i].output;
-    double sqnr = (isWhole ? ofOutputs[parts_[i].output] : ofParts[i]).judgedSqnr();
-    if (other.positions[i] && (fidelity.worstPart.empty() || sqnr < fidelity.judgedSqnr)) {
+    if (!other.positions[i])
+      continue;
+    const Energies &part = isWhole ? ofOutputs[parts_[i].output] : ofParts[i];
+    fidelity.assuredSqnr = std::min(fidelity.assuredSqnr, part.assuredSqnr());
+    if (double sqnr = part.judgedSqnr(); fidelity.worstPart.empty() || sqnr < fidelity.judgedSqnr) {
       fidelity.judgedSqnr = sqnr;
       fidelity.worstPart =
           isWhole ? outputs[parts_[i].output].name : reference_->value(parts_[i].value).name;
@@ -113,7 +117,9 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (fidelities[i].worstPart.empty())
-      fidelities[i] = {.judgedSqnr = ofOutputs[i].judgedSqnr(), .worstPart = outputs[i].name};
+      fidelities[i] = {.judgedSqnr = ofOutputs[i].judgedSqnr(),
+                       .worstPart = outputs[i].name,
+                       .assuredSqnr = ofOutputs[i].assuredSqnr()};
     fidelities[i].name = outputs[i].name;
     fidelities[i].sqnr = ofOutputs[i].sqnr();
   }

@@ -1,5 +1,6 @@
 #include "qc/Quantization/IoTypes.h"
 
+#include "Blame.h"
 #include "qc/Backends/Backend.h"
 #include "qc/Graph/Builder.h"
 #include "qc/Graph/Ports.h"
@@ -136,7 +137,7 @@ private:
     else if (profile_.tensors.contains(name))
       grid = chooseParameters(profile_.tensors.at(name).range, options_.schema);
     else
-      return invalidInput("the profile has no range for tensor ", quote(name));
+      return missingRange(name, options_);
     ElemKind storage = type == IoType::UInt8 ? ElemKind::UInt8 : ElemKind::Int8;
     return Quantization::perTensor(storage, grid.scales[0],
                                    grid.offsets[0] - lowestOf(grid.storage) + lowestOf(storage));

@@ -1,6 +1,7 @@
 // The steps from a float graph, with its profile or its samples, to a quantized graph.
 #include "qc/Quantization/Quantizer.h"
 
+#include "Blame.h"
 #include "SharedScales.h"
 #include "TargetRules.h"
 #include "Tuning/FloorSearch.h"
@@ -93,7 +94,7 @@ public:
     const Profile &profile = use.profile && !options_.isDynamic ? *use.profile : own;
     QC_TRY(equalizeBy(profile));
 
-    SampleList checked = split.checked();
+    MemorySamples checked = split.checked();
     Study studied =
         options_.isDynamic ? Study() : QC_TRY(studyOn(split.studied(), profile, run, use.progress));
     Ranges ranges(profile, equalized_, studied, options_);
@@ -194,10 +195,10 @@ Result<QuantizedModel> runPipeline(const Graph &graph, const Profile *profile,
                                    const std::function<Result<QuantizedModel>(Pipeline &)> &run) {
   return guardMemory([&]() -> Result<QuantizedModel> {
     StandardFloats floats;
-    QuantizeOptions options = QC_TRY(fitToTarget(given));
-    Graph widened = QC_TRY(checkedAndWidened(graph, options));
+    QuantizeOptions options = QC_TRY(blame(given.modelOrigin, fitToTarget(given)));
+    Graph widened = QC_TRY(blame(given.modelOrigin, checkedAndWidened(graph, options)));
     if (profile && !options.isDynamic)
-      QC_TRY(checkProfileIsFor(*profile, graph, options.modelDigest));
+      QC_TRY(blame(given.profileOrigin, checkProfileIsFor(*profile, graph, options.modelDigest)));
     NodeSet kept = QC_TRY(matchNodes(widened, options.keepFloat));
     Pipeline pipeline(widened, kept, options);
     return run(pipeline);
@@ -205,11 +206,6 @@ Result<QuantizedModel> runPipeline(const Graph &graph, const Profile *profile,
 }
 
 } // namespace
-
-Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options) {
-  QC_TRY(checkedAndWidened(graph, QC_TRY(fitToTarget(options))));
-  return {};
-}
 
 Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
                                 const QuantizeOptions &options) {

@@ -24,7 +24,10 @@ RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes,
   auto below = static_cast<float>(lowestOf(storage) - offset);
   ValueId reaches = offset == 0 ? b.op("Abs", {value})
                                 : b.op("Max", {b.mul(value, b.scalar(above / below)), value});
-  ValueId largest = b.op("ReduceMax", {reaches}, {{"axes", axes}});
+  // An image's positions go first, since backends keep its channels together.
+  if (axes.size() > 1)
+    reaches = b.op("ReduceMax", {reaches}, {{"axes", Ints(axes.begin() + 1, axes.end())}});
+  ValueId largest = b.op("ReduceMax", {reaches}, {{"axes", Ints{axes[0]}}});
   ValueId steps = b.div(largest, b.scalar(above));
   ValueId isZero = b.op("Equal", {steps, b.scalar(0)});
   ValueId scales = b.op("Where", {isZero, b.scalar(1), steps});

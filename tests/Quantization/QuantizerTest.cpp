@@ -263,6 +263,10 @@ TEST(Quantizer, RefusesWhatItCannotServe) {
   EXPECT_TRUE(failsWith(quantize(b.graph, {"graph-xxh3:0"}), "another model"));
   EXPECT_TRUE(failsWith(quantize(b.graph, {}), "no range for tensor 'hidden'"));
   EXPECT_TRUE(failsWith(quantize(b.quantized().graph, b.recorded), "quantized already"));
+  QuantizeOptions named{.modelOrigin = "'m'", .profileOrigin = "'p'"};
+  EXPECT_TRUE(failsWith(quantize(b.graph, {"graph-xxh3:0"}, named), "'p': the profile was made"));
+  EXPECT_TRUE(failsWith(quantize(b.graph, Profile(), named), "'p': the profile has no range"));
+  EXPECT_TRUE(failsWith(quantize(b.quantized().graph, b.recorded, named), "'m': the model is"));
   Graph byHand = must(quantize(b.graph, {.tensors = {{"hidden", {{0, 1}}}}})).graph;
   EXPECT_LT(worstError(b, byHand), 0.03);
 }

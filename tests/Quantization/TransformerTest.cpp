@@ -175,9 +175,9 @@ TEST(FourBitWeights, HaveAScaleForEachBlock) {
       ASSERT_NEAR(decoded.values<float>()[i], weights.values<float>()[i], i % 72 < 32 ? 2e-4 : 0.2);
     EXPECT_GT(fidelityOf(graph, b.graph, {b.sample}), 20);
   }
-  EXPECT_TRUE(failsWith(checkQuantizeRequest(b.graph, {.weightBits = 3}), "4, 8 or 16"));
-  EXPECT_TRUE(failsWith(checkQuantizeRequest(b.graph, {.blockSize = 32}), "only 4-bit"));
-  EXPECT_TRUE(failsWith(checkQuantizeRequest(b.graph, {.weightBits = 4, .blockSize = 12}), "of 8"));
+  EXPECT_TRUE(failsWith(quantize(b.graph, b.recorded, {.weightBits = 3}), "4, 8 or 16"));
+  EXPECT_TRUE(failsWith(quantize(b.graph, b.recorded, {.blockSize = 32}), "only 4-bit"));
+  EXPECT_TRUE(failsWith(quantize(b.graph, b.recorded, {.weightBits = 4, .blockSize = 12}), "of 8"));
 }
 
 TEST(FusedRows, HoldCodesThenScaleAndMinimum) {

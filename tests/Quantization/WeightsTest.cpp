@@ -74,7 +74,7 @@ TEST(Weights, ServeEachWidthGranularityAndSchema) {
                         .biasBits = biasBits},
                        scaleCount);
         }
-    EXPECT_TRUE(failsWith(checkQuantizeRequest(b.graph, {.biasBits = 16}), "8 or 32 bits"));
+    EXPECT_TRUE(failsWith(quantize(b.graph, b.recorded, {.biasBits = 16}), "8 or 32 bits"));
   }
 }
 

@@ -73,6 +73,51 @@ def test_a_profile_alone_is_not_checked(detector, tmp_path):
     assert "sqnr_db" not in summary
 
 
+def test_few_samples_need_a_wider_margin(tmp_path):
+    model = save(
+        tmp_path / "float.onnx",
+        "g (float[1, 64] x) => (float[1, 64] y) { y = MatMul(x, weights) }",
+        weights=RANDOM.normal(size=(64, 64)),
+    )
+    margins = []
+    for count in 20, 1000:
+        np.save(tmp_path / "samples.npy", np.float32(RANDOM.uniform(-1, 1, (count, 1, 64))))
+        arguments = model, "--data", tmp_path / "samples.npy", "-o", tmp_path / "quantized.onnx"
+        plain = report("qc-quantize", *arguments)
+        assert plain["multiply_add_shares"]["int8"] == 1
+        judged = plain["judged_sqnr_db"]["y"]
+        margins.append(judged - plain["assured_sqnr_db"]["y"])
+        tight = report("qc-quantize", *arguments, f"--min-sqnr={judged - 1.5}")
+        assert tight["assured_sqnr_db"]["y"] >= judged - 1.5
+    assert margins[0] > 3
+    assert 0 < margins[1] < 1
+
+
+def test_a_gate_that_opens_past_what_the_samples_showed(tmp_path):
+    model = save(
+        tmp_path / "float.onnx",
+        """g (float[1, 32, 16, 16] x, float[1, 32, 1, 1] gate) => (float[1, 256, 16, 16] y) {
+            gated = Mul(x, gate)
+            y = Conv(gated, weights)
+        }""",
+        weights=RANDOM.normal(size=(256, 32, 1, 1)),
+    )
+
+    def samples(count, widest):
+        return {
+            "x": np.float32(RANDOM.normal(size=(count, 32, 16, 16))),
+            "gate": np.float32(RANDOM.uniform(0, widest, (count, 32, 1, 1))),
+        }
+
+    (tmp_path / "in").mkdir()
+    for index in range(30):
+        np.savez(tmp_path / "in" / f"{index}.npz", **samples(1, 0.04))
+    succeed("qc-quantize", model, "--data", tmp_path / "in", "-o", tmp_path / "quantized.onnx")
+    rare = samples(1, 1)
+    ours, right = (run_onnxruntime(path, rare)[0] for path in (tmp_path / "quantized.onnx", model))
+    assert sqnr(ours, right) > 20
+
+
 def test_drift_late_in_a_single_stream_is_seen(tmp_path):
     model = save(
         tmp_path / "float.onnx",

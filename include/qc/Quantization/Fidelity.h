@@ -18,6 +18,9 @@ struct OutputFidelity {
   double judgedSqnr;
   /// The name of that part's tensor.
   std::string worstPart;
+  /// What judgedSqnr is unlikely to fall below on other samples, given how few these are and how
+  /// much their errors differ.
+  double assuredSqnr;
 };
 
 /// One entry for each output, in order. The graphs have the same inputs and outputs. Rewinds

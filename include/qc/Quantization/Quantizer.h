@@ -58,6 +58,10 @@ struct QuantizeOptions {
   std::optional<PixelFormat> pixels;
   /// For the work on weights. 0 means every core. It changes no byte of the result.
   int threads = 0;
+  /// Where the graph and the profile came from, as Sample::origin says of a sample. An error that
+  /// lies in one of them starts with its origin.
+  std::string modelOrigin;
+  std::string profileOrigin;
 };
 
 struct QuantizeSummary {
@@ -96,11 +100,6 @@ struct QuantizedModel {
   Graph graph;
   QuantizeSummary summary;
 };
-
-/// What quantize() would refuse whatever the profile, to be asked before time is spent on one: a
-/// graph that is quantized already, options that do not fit, or a keepFloat pattern that matches
-/// nothing.
-Status checkQuantizeRequest(const Graph &graph, const QuantizeOptions &options);
 
 /// `graph` has been through prepare(), as a loaded model has. Inputs and outputs keep their types,
 /// unless QuantizeOptions::ioTypes names them.

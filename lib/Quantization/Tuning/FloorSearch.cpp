@@ -11,7 +11,7 @@ namespace {
 /// All in dB.
 /// Below the floor plus this, products are promoted where that is a bargain.
 constexpr double wishedMargin = 8;
-/// Other samples will give another figure, so a model should pass by this much.
+/// Other samples will give another figure, so a model should pass by at least this much.
 constexpr double safetyMargin = 1;
 /// Each try aims this much further past the floor than the one before.
 constexpr double aimStep = 0.75;
@@ -68,7 +68,10 @@ private:
   using Choices = std::vector<const Choice *>;
 
   double marginOf(const QuantizedModel &model) const {
-    return worstOf(model).judgedSqnr - floor_ - safetyMargin;
+    double least = HUGE_VAL;
+    for (const OutputFidelity &output : model.summary.fidelity)
+      least = std::min({least, output.judgedSqnr - safetyMargin, output.assuredSqnr});
+    return least - floor_;
   }
 
   Choices choose(double limit) const {

@@ -16,7 +16,8 @@ constexpr double rowCrest = 12;
 /// One scale leaves typical values too few codes if its range is this many times their size.
 constexpr double swingingCrest = 30;
 /// Where only this many values were seen, those to come that pass the range by half are likely to
-/// cost as much as all the rounding. Pooled vectors have far fewer.
+/// cost as much as all the rounding. Pooled vectors have far fewer, and so have the gates made from
+/// them, which decide how far what they scale reaches.
 constexpr double fewValues = 1e6;
 constexpr double largestRisk = 100;
 constexpr double rowScalingCyclesPerElement = 0.8;
@@ -143,8 +144,9 @@ private:
 
   std::optional<double> errorOfScaledRows() const {
     bool suitsOp = site_.node->is("FullyConnected") || !options_.states.empty();
-    if (facts_.rows == Rows::Alike || !rules_.allowsRowScaling || !site_.multipliesRows() ||
-        !suitsOp || RowScaler::findObstacle(*site_.graph, *site_.node))
+    bool isUneven = (facts_.rows != Rows::Alike && suitsOp) || site_.gatedPositions() > 1;
+    if (!isUneven || !rules_.allowsRowScaling || !site_.multipliesRows() ||
+        RowScaler::findObstacle(*site_.graph, *site_.node))
       return {};
     if (sensitivity_.factorGains.contains(0))
       return sensitivity_.rowScaledError;
@@ -163,9 +165,11 @@ private:
     double ofWeights = errorOfWeights(format);
     std::optional<double> ofRows = format.inputBits == 8 ? errorOfScaledRows() : std::nullopt;
     double ofFactors = QC_TRY(errorOfFactors(format.inputBits));
-    double risk = format.inputBits == 8 && spread_
-                      ? ofFactors * std::min(fewValues / spread_->nonZeroCount, largestRisk)
-                      : 0;
+    double risk =
+        format.inputBits == 8 && spread_
+            ? ofFactors *
+                  std::min(fewValues * site_.gatedPositions() / spread_->nonZeroCount, largestRisk)
+            : 0;
     if (!ofRows || !QC_TRY(losesQuietSteps()))
       ladder_.choices.push_back({format, false, isPromoted, cycles, ofWeights + ofFactors, risk});
     if (ofRows)

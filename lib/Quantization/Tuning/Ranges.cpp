@@ -1,5 +1,7 @@
 #include "Tuning/Ranges.h"
 
+#include "Blame.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -118,7 +120,7 @@ RealRange Ranges::choose(const std::string &name, ElemKind storage) const {
 
 Result<RealRange> Ranges::rangeOf(const std::string &name, ElemKind storage) const {
   if (!knows(name))
-    return invalidInput("the profile has no range for tensor ", quote(name));
+    return missingRange(name, options_);
   auto [entry, isNew] = chosen_.try_emplace({name, storage});
   if (isNew)
     entry->second = choose(name, storage);

@@ -20,17 +20,13 @@ int64_t affordable(double runCost, int64_t least, int64_t most) {
 
 } // namespace
 
-void SampleList::offer(const Sample &sample) {
+void SampleKeeper::offer(const Sample &sample) {
   stepsOfStream_ = sample.startsStream ? 1 : stepsOfStream_ + 1;
-  if (std::ssize(samples_) >= most_ || bytes_ > mostBytes || stepsOfStream_ > mostOfStream_)
+  if (std::ssize(samples) >= most_ || bytes_ > mostBytes || stepsOfStream_ > mostOfStream_)
     return;
-  samples_.push_back(sample);
+  samples.push_back(sample);
   for (const Tensor &input : sample.inputs)
     bytes_ += std::ssize(input.bytes());
-}
-
-Result<std::optional<Sample>> SampleList::next() {
-  return position_ < samples_.size() ? std::optional(samples_[position_++]) : std::nullopt;
 }
 
 SampleSplit::SampleSplit(SampleSource &source, double runCost, bool hasStates)
@@ -68,13 +64,15 @@ Result<std::optional<Sample>> SampleSplit::next() {
   return sample;
 }
 
-SampleList SampleSplit::checked() const {
+MemorySamples SampleSplit::checked() const {
   constexpr int64_t enough = 4;
-  SampleList samples = setAside_;
-  if (samples.expectedCount() < enough)
-    samples.append(firstStream_.expectedCount() > studied_.expectedCount() ? firstStream_
-                                                                           : studied_);
-  return samples;
+  MemorySamples checked;
+  checked.samples = setAside_.samples;
+  const SampleKeeper &others =
+      firstStream_.expectedCount() > studied_.expectedCount() ? firstStream_ : studied_;
+  if (checked.expectedCount() < enough)
+    std::ranges::copy(others.samples, std::back_inserter(checked.samples));
+  return checked;
 }
 
 bool SampleSplit::isSetAside(int64_t index) const {

@@ -1,35 +1,26 @@
 // Keeps a few of the samples that pass: some to study, and others to check the result on.
 #pragma once
 
-#include "qc/Data/SampleSource.h"
+#include "qc/Data/MemorySamples.h"
 
 #include <mutex>
 
 namespace qc {
 
-/// Samples in memory, with their streams and origins.
-class SampleList final : public SampleSource {
+/// Keeps the first of the samples that it is offered.
+class SampleKeeper final : public MemorySamples {
 public:
   /// It takes no more than `most`, and no more than fit a fixed share of memory.
-  SampleList(int64_t most, int64_t mostOfStream) : most_(most), mostOfStream_(mostOfStream) {}
+  SampleKeeper(int64_t most, int64_t mostOfStream) : most_(most), mostOfStream_(mostOfStream) {}
 
   /// Streams are cut short, and never lose a step in between.
   void offer(const Sample &sample);
-  void append(const SampleList &other) {
-    samples_.insert(samples_.end(), other.samples_.begin(), other.samples_.end());
-  }
-
-  Result<std::optional<Sample>> next() override;
-  void rewind() override { position_ = 0; }
-  int64_t expectedCount() const override { return std::ssize(samples_); }
 
 private:
   int64_t most_;
   int64_t mostOfStream_;
   int64_t bytes_ = 0;
   int64_t stepsOfStream_ = 0;
-  std::vector<Sample> samples_;
-  size_t position_ = 0;
 };
 
 /// Passes a source's samples on, once. About one stream in five is set aside, and each sample of a
@@ -46,10 +37,10 @@ public:
   /// For a sample that has passed. It may be asked from any thread.
   bool isSetAside(int64_t index) const;
 
-  SampleList &studied() { return studied_; }
+  SampleSource &studied() { return studied_; }
   int64_t setAsideCount() const { return setAside_.expectedCount(); }
   /// Those set aside. A very few may be unlike the rest, so others then join them.
-  SampleList checked() const;
+  MemorySamples checked() const;
 
 private:
   SampleSource &source_;
@@ -58,11 +49,11 @@ private:
   int64_t mostSetAside_;
   int64_t studiedStride_ = 1;
   int64_t setAsideStride_;
-  SampleList studied_;
-  SampleList setAside_;
+  SampleKeeper studied_;
+  SampleKeeper setAside_;
   /// Of a model with states. Errors may build up along it, so it is kept for as long as a check can
   /// run.
-  SampleList firstStream_;
+  SampleKeeper firstStream_;
   int64_t stream_ = -1;
   int64_t fittedStream_ = -1;
   mutable std::mutex mutex_;

@@ -1,6 +1,8 @@
 #include "Tuning/Sites.h"
 
 #include "Products.h"
+#include "qc/Kernel/Kernel.h"
+#include "qc/Support/Arithmetic.h"
 #include "qc/Transforms/Transforms.h"
 
 namespace qc {
@@ -25,6 +27,22 @@ std::vector<size_t> Site::computedFactors() const {
     if (!factor(position).constant)
       positions.push_back(position);
   return positions;
+}
+
+int64_t Site::gatedPositions() const {
+  const Node *maker = graph->producer(node->operands[0]);
+  // Equalization may have put a shift and factors in between.
+  for (int steps = 0; steps < 2 && maker && (maker->is("Mul") || maker->is("Sub")) &&
+                      graph->constant(maker->operands[1]);
+       ++steps)
+    maker = graph->producer(maker->operands[0]);
+  if (!node->is("Conv") || !maker || !maker->is("Mul"))
+    return 1;
+  auto sizeOfValue = [&](ValueId id) { return product(typicalExtents(graph->type(id).shape())); };
+  ValueId gate = std::ranges::min(maker->operands, {}, sizeOfValue);
+  return graph->constant(gate)
+             ? 1
+             : sizeOfValue(maker->result()) / std::max<int64_t>(sizeOfValue(gate), 1);
 }
 
 Rows rowsOf(const Graph &root, std::span<const Site> sites, bool hasStates) {

@@ -25,6 +25,9 @@ struct Site {
   int channelAxisOf(const Type &type) const {
     return node->is("Conv") || node->is("ConvTranspose") ? 1 : type.rank() - 1;
   }
+  /// Over how many positions one value of a gate scales its input, as in a squeeze-and-excite
+  /// block. 1 if there is no such gate.
+  int64_t gatedPositions() const;
   /// The operands that are multiplied and are not constants.
   std::vector<size_t> computedFactors() const;
 };
