@@ -56,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
         "--export-samples",
         type=options.positive,
         metavar="N",
-        help="held-out samples that ONNX Runtime runs qc's file on (default: a quarter)",
+        help="held-out samples that ONNX Runtime runs qc's file on (default: mostly a quarter)",
     )
     arguments = parser.parse_args()
     for part in arguments.parts:

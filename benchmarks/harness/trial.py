@@ -10,6 +10,7 @@ from pathlib import Path
 from harness import cache, catalog, makers
 from harness.engines.onnxruntime import Optimizer, open_session
 from harness.fidelity import worst_sqnr_db
+from harness.makers import Request
 from harness.models import Model
 from harness.samples import Sample, SampleFolder, digest_files, write_samples
 from harness.streams import OnnxPlayer, Player
@@ -76,3 +77,19 @@ class Trial:
         code = [Path(catalog.__file__), *sorted(Path(makers.__file__).parent.glob("*.py"))]
         folder = self.folder("samples", digest_files(code), list_data(self.data))
         return cache.fill_once(folder, fill)
+
+
+class LongerTrial(Trial):
+    """Another trial's model, with `count` held-out samples."""
+
+    def __init__(self, trial: Trial, count: int) -> None:
+        super().__init__(trial.model, trial.data, trial.work, trial.threads)
+        self._request = Request(trial.model, trial.data, "held-out", count)
+
+    @functools.cached_property
+    def held_out(self) -> SampleFolder:
+        make = catalog.CATALOG[self.model.name].make
+        folder = self._samples / f"held-out-{self._request.count}"
+        folder.mkdir(exist_ok=True)
+        cache.fill_once(folder, lambda _: write_samples(folder, make(self._request)))
+        return SampleFolder(folder)

@@ -5,10 +5,14 @@ import math
 from harness.engines.onnxruntime import Optimizer
 from harness.parts import Part, Row, missed
 from harness.subject import Subject
+from harness.trial import LongerTrial
 
 MAX_DIFFERENCE_DB = 1
 # ONNX Runtime runs these files slowly, so it gets only this share of the held-out samples.
 DEFAULT_SHARE = 1 / 4
+# These give two numbers a sample, and a few doubtful samples have most of their error. Any two
+# runtimes round those differently, so it takes this many for chance to stay well under the limit.
+MANY_SAMPLES = {"distilbert-sst2": 872, "ocr-direction": 1024}
 OPTIMIZERS: tuple[Optimizer, ...] = ("on", "off")
 
 
@@ -24,8 +28,11 @@ class Export(Part):
         }
 
     def measure(self, subject: Subject) -> Row:
-        trial, available = subject.trial, len(subject.trial.held_out)
-        count = min(available, self._samples or math.ceil(DEFAULT_SHARE * available))
+        trial, share = subject.trial, DEFAULT_SHARE
+        if many := MANY_SAMPLES.get(trial.model.name):
+            trial, share = LongerTrial(trial, many), 1
+        available = len(trial.held_out)
+        count = min(available, self._samples or math.ceil(share * available))
         qc_db = trial.player_db(subject.player(), count)
         trial.say("qc's file in ONNX Runtime")
         figures, targets = {"samples": count, "qc_db": qc_db}, {}
