@@ -265,6 +265,12 @@ TEST(ComputedWeights, AreExactInEachForm) {
   }
 }
 
+TEST(Map, TakesAllOfALongInputInTurns) {
+  Builder b;
+  b.output("y", b.quantize(b.input("x", {(1 << 18) + 100}), bytes));
+  expectInterpretersBytes(must(b.finish()), {1});
+}
+
 TEST(Trimming, KeepsTheRowsThatAreRead) {
   Random random(8);
   for (const auto &[length, start, count] : {std::tuple(Dim(40), 0, 1),

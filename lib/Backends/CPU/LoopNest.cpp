@@ -87,6 +87,27 @@ int lanesOfEnd(const StepEmitter &step, const Dim &extent, int lanes) {
   return int64_t{lanes - last} * 9 >= roundUp(extent.value(), lanes) ? last : 0;
 }
 
+/// Whether the kernel's rows are long, and come from inputs that no cache is likely to hold.
+bool waitsForMemory(const Program &program, const Kernel &kernel) {
+  constexpr int64_t longRow = 1 << 15, manyBytes = 1 << 20;
+  const Dim &extent = kernel.extents[VectorAxis];
+  return extent.isConstant() && extent.value() >= longRow &&
+         std::ranges::any_of(kernel.reads(), [&](BufferId id) {
+           const Buffer &buffer = program.buffer(id);
+           return buffer.role == BufferRole::Input &&
+                  buffer.layout.size * sizeOf(buffer.kind) >= manyBytes;
+         });
+}
+
+/// Takes turns among a few stretches of `count` vectors. Memory serves those faster than one.
+Value *inTurns(StepEmitter &step, Value *vector, int64_t count) {
+  constexpr int64_t streams = 4;
+  int64_t length = count / streams;
+  Values parts = step.split(vector, {length, streams});
+  return step.CreateSelect(step.CreateICmpSLT(vector, step.index(length * streams)),
+                           step.multiplyAdd(parts[1], length, parts[0]), vector);
+}
+
 } // namespace
 
 StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
@@ -142,7 +163,10 @@ StepShape emitLoopNest(StepEmitter &step, const Kernel &original) {
     step.ifAtLeast(
         extent, lanes,
         [&] {
-          step.loop(first, end, [&](Value *vector) { emitVector(row, vector, lanes); });
+          step.loop(first, end, [&](Value *vector) {
+            bool takesTurns = waitsForMemory(step.program(), kernel);
+            emitVector(row, takesTurns ? inTurns(step, vector, vectors.value()) : vector, lanes);
+          });
           if (lastLanes != 0)
             step.ifThen(step.CreateICmpEQ(end, step.size(vectors)),
                         [&] { emitVectorAt(row, step.size(extent - lastLanes), lastLanes); });
