@@ -55,13 +55,18 @@ bool isCodesUpToOne(const Type &type) {
   return std::abs(grid.scales[0] * (grid.highestCode() - grid.offsets[0]) - 1) < 1e-6F;
 }
 
+/// Rounding either side to 8 bits adds far more error than these forms do.
+bool multipliesBytes(const Type &a, const Type &b) {
+  return a.isQuantized() && b.isQuantized() && (isBytes(a) || isBytes(b));
+}
+
 /// Scales, biases and masks may lie between, in up to `steps` nodes.
 bool comesFromByteProduct(const Graph &graph, ValueId value, int steps = 5) {
   const Node *maker = graph.producer(value);
   if (!maker || graph.type(value).kind() != ElemKind::Float32)
     return false;
   if (maker->op->rule == QuantRule::Multiplies)
-    return isBytes(graph.type(maker->operands[0])) && graph.type(maker->operands[1]).isQuantized();
+    return multipliesBytes(graph.type(maker->operands[0]), graph.type(maker->operands[1]));
   bool handsOn = maker->is("Add") || maker->is("Sub") || maker->is("Mul") || maker->is("Where");
   return handsOn && steps > 0 && std::ranges::any_of(maker->operands, [&](ValueId operand) {
            return comesFromByteProduct(graph, operand, steps - 1);

@@ -37,6 +37,17 @@ Value *ExprEmitter::emit(const Expr &expr) {
   return vectors_[expr] = value;
 }
 
+void ExprEmitter::pin(const Expr &expr) {
+  int lanes = step_.target().lanes();
+  if (expr.kind() != ElemKind::Float32 || points_.lanes % lanes != 0)
+    return;
+  Values registers;
+  for (int first = 0; first < points_.lanes; first += lanes)
+    registers.push_back(
+        emitFence(step_, step_.target(), {{step_.lanesOf(emit(expr), first, lanes)}})[0]);
+  vectors_[expr] = step_.joinLanes(registers);
+}
+
 Value *ExprEmitter::emitNode(const Expr &expr, int lanes) {
   switch (expr.op()) {
   case ExprOp::Constant:
@@ -180,7 +191,7 @@ void ExprEmitter::emitStores(const std::vector<Store> &stores) {
 }
 
 bool isLongChain(const std::vector<Store> &stores) {
-  constexpr int longChain = 20;
+  constexpr int longChain = 15;
   return std::ranges::any_of(stores,
                              [](const Store &store) { return store.value.depth() >= longChain; });
 }
@@ -204,7 +215,10 @@ void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
     }
     forEachNode(values, [&](const Expr &node) {
       for (ExprEmitter &emitter : group)
-        if (node.usesAccumulator())
+        // LLVM would put each vector's chain back together, to save registers.
+        if (node.usesAccumulator() && isLong && node.op() == ExprOp::Mul)
+          emitter.pin(node);
+        else if (node.usesAccumulator())
           emitter.emit(node);
     });
     for (ExprEmitter &emitter : group)

@@ -26,6 +26,8 @@ public:
 
   /// With one value for each lane.
   Value *emit(const Expr &expr);
+  /// LLVM keeps the instructions of pinned values in the order in which they were pinned.
+  void pin(const Expr &expr);
   /// As memory holds it: with the points in order, and a bool as a byte.
   Value *emitForStore(const Store &store);
   void emitStores(const std::vector<Store> &stores);
