@@ -10,6 +10,7 @@ struct ReducedView {
   Shape kept;
   Shape reduced;
   Exprs operandIndex;
+  bool isSpatial;
   bool isRow;
 
   ReducedView(const Shape &extents, const Ints &axes) {
@@ -22,7 +23,7 @@ struct ReducedView {
     }
     // A row is vectorized along its length. A spatial mean is not one: it runs across channels.
     // The sizes play no part, so that fixing a free dimension does not change the order of a sum.
-    bool isSpatial = axes.size() > 1 && axes[0] == 2;
+    isSpatial = axes.size() > 1 && axes[0] == 2;
     isRow = !axes.empty() && axes.back() == std::ssize(extents) - 1 && !isSpatial;
   }
 
@@ -61,6 +62,20 @@ void sumCodes(NodeLowering &node, const ReducedView &view,
   });
 }
 
+/// Each row of an image is summed first, which the thread that made the row can do.
+void sumByRows(NodeLowering &node, const Ints &axes,
+               const std::function<Store(const Expr &)> &store) {
+  ReducedView rows(node.shape(0), {axes.begin() + 1, axes.end()});
+  Expr element = node.read(0, rows.operandIndex);
+  BufferId sums = node.temporary("rows", element.kind(), rows.kept);
+  node.reduce(rows.kept, {rows.reduced, ExprOp::Add, element, false},
+              [&](const Expr &sum) { return Store{sums, axesOver(rows.kept), sum}; });
+  ReducedView image(rows.kept, {axes[0]});
+  node.reduce(image.kept,
+              {image.reduced, ExprOp::Add, node.program().load(sums, image.operandIndex), false},
+              store);
+}
+
 OpDef reduceOp(std::string name, std::string summary, ExprOp combine, bool divides = false) {
   auto lower = [=](NodeLowering &node) {
     const Ints &axes = node.attributes().integers("axes");
@@ -77,6 +92,8 @@ OpDef reduceOp(std::string name, std::string summary, ExprOp combine, bool divid
     if (combine == ExprOp::Add && view.isRow && type.isQuantized() && !type.quantization().axis &&
         sizeOf(type.kind()) <= 2)
       sumCodes(node, view, store);
+    else if (combine == ExprOp::Add && view.isSpatial)
+      sumByRows(node, axes, store);
     else
       node.reduce(view.kept, view.reduction(combine, node.read(0, view.operandIndex)), store);
   };
