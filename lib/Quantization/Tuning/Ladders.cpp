@@ -20,7 +20,7 @@ constexpr double swingingCrest = 30;
 /// them, which decide how far what they scale reaches.
 constexpr double fewValues = 1e6;
 constexpr double largestRisk = 100;
-constexpr double rowScalingCyclesPerElement = 0.8;
+constexpr double rowScalingCyclesPerElement = 0.45;
 /// More bits cost a little even where a product waits for its weights, and wider weights take room.
 constexpr double leastCostOfWideInputs = 1.02;
 constexpr double leastCostOfWideWeights = 1.2;
