@@ -3,7 +3,8 @@ qc_library(CPU
           Instructions.cpp Jit.cpp LaneSteps.cpp
           LoopNest.cpp MachineCode.cpp Microkernel.cpp Narrowing.cpp
           Operations.cpp PackedProduct.cpp PackedWeights.cpp ProductCosts.cpp ProductEpilogue.cpp
-          ProductPlan.cpp ProductView.cpp Reductions.cpp SafeRuns.cpp Schedule.cpp StepEmitter.cpp
+          ProductPlan.cpp ProductView.cpp Reductions.cpp RoundTrips.cpp SafeRuns.cpp SampleLoops.cpp
+          Schedule.cpp StepEmitter.cpp
           StreamedOperands.cpp
           StreamedProduct.cpp TapPairs.cpp Target.cpp TileLoop.cpp TileStep.cpp TransposingMap.cpp
            Winograd.cpp WinogradPatches.cpp WinogradPlan.cpp WinogradWeights.cpp

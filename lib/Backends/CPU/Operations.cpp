@@ -6,6 +6,33 @@ namespace {
 
 using llvm::CmpInst;
 
+Value *emitFloatOperation(StepEmitter &step, ExprOp op, Value *a, Value *b) {
+  switch (op) {
+  case ExprOp::Add:
+    return step.CreateFAdd(a, b);
+  case ExprOp::Sub:
+    return step.CreateFSub(a, b);
+  case ExprOp::Mul:
+    return step.CreateFMul(a, b);
+  case ExprOp::Div:
+    return step.CreateFDiv(a, b);
+  case ExprOp::Min:
+    return step.CreateSelect(step.CreateFCmpOLT(b, a), b, a);
+  case ExprOp::Max:
+    return step.CreateSelect(step.CreateFCmpOLT(a, b), b, a);
+  case ExprOp::Less:
+    return step.CreateFCmpOLT(a, b);
+  case ExprOp::LessEqual:
+    return step.CreateFCmpOLE(a, b);
+  case ExprOp::Equal:
+    return step.CreateFCmpOEQ(a, b);
+  case ExprOp::Sqrt:
+    return step.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, a);
+  default:
+    return step.primitive(Primitive::RoundToInt, {a});
+  }
+}
+
 Value *emitCast(StepEmitter &step, const Expr &expr, Value *x) {
   ElemKind to = expr.kind();
   const Expr &from = expr.operand(0);
@@ -22,6 +49,15 @@ Value *emitCast(StepEmitter &step, const Expr &expr, Value *x) {
     return step.CreateFPCast(x, type);
   if (from.range().fits(to))
     return isSigned(to) ? step.CreateFPToSI(x, type) : step.CreateFPToUI(x, type);
+  // LLVM saturates a vector one lane at a time. A float holds these limits exactly.
+  if (sizeOf(to) <= 2) {
+    auto limit = [&](int64_t code) { return llvm::ConstantFP::get(x->getType(), code); };
+    Value *number = step.CreateSelect(step.CreateFCmpORD(x, x), x, zero);
+    Value *held = emitFloatOperation(
+        step, ExprOp::Min, emitFloatOperation(step, ExprOp::Max, number, limit(lowestOf(to))),
+        limit(highestOf(to)));
+    return step.CreateTrunc(step.CreateFPToSI(held, type->getWithNewBitWidth(32)), type);
+  }
   return step.CreateIntrinsic(isSigned(to) ? llvm::Intrinsic::fptosi_sat
                                            : llvm::Intrinsic::fptoui_sat,
                               {type, x->getType()}, {x});
@@ -48,33 +84,6 @@ Value *emitIntegerDivision(StepEmitter &step, const Expr &expr, Value *a, Value 
     return isSigned(expr.kind()) ? step.CreateSRem(a, safe) : step.CreateURem(a, safe);
   Value *quotient = isSigned(expr.kind()) ? step.CreateSDiv(a, safe) : step.CreateUDiv(a, safe);
   return step.CreateSelect(traps, step.CreateMul(a, b), quotient);
-}
-
-Value *emitFloatOperation(StepEmitter &step, ExprOp op, Value *a, Value *b) {
-  switch (op) {
-  case ExprOp::Add:
-    return step.CreateFAdd(a, b);
-  case ExprOp::Sub:
-    return step.CreateFSub(a, b);
-  case ExprOp::Mul:
-    return step.CreateFMul(a, b);
-  case ExprOp::Div:
-    return step.CreateFDiv(a, b);
-  case ExprOp::Min:
-    return step.CreateSelect(step.CreateFCmpOLT(b, a), b, a);
-  case ExprOp::Max:
-    return step.CreateSelect(step.CreateFCmpOLT(a, b), b, a);
-  case ExprOp::Less:
-    return step.CreateFCmpOLT(a, b);
-  case ExprOp::LessEqual:
-    return step.CreateFCmpOLE(a, b);
-  case ExprOp::Equal:
-    return step.CreateFCmpOEQ(a, b);
-  case ExprOp::Sqrt:
-    return step.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, a);
-  default:
-    return step.primitive(Primitive::RoundToInt, {a});
-  }
 }
 
 Value *emitIntegerOperation(StepEmitter &step, const Expr &expr, Value *a, Value *b) {

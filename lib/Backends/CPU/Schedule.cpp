@@ -1,5 +1,7 @@
 #include "Schedule.h"
 
+#include "RoundTrips.h"
+#include "SampleLoops.h"
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
 
@@ -60,7 +62,10 @@ void scheduleForCpu(Program &program) {
     program.kernels.push_back(std::move(kernel));
   }
   fuse(program);
+  for (Kernel &kernel : program.kernels)
+    kernel.changeExpressions(withoutRoundTrips);
   assignLayouts(program);
+  loopOverSamples(program);
 }
 
 } // namespace qc::cpu
