@@ -5,9 +5,9 @@ Example:
     benchmarks/convolutions.py --threads 1
 
 Both take and give uint8 tensors with channels last, and have the same weights, with a scale for
-each channel. Their codes reach 127 unless --weight-reach says otherwise: 64 is safe for runs of 1,
-and 16 for runs of 4. qc is always exact. FBGEMM may saturate, so the table says how far the two
-differ. Times include each engine's call from Python.
+each channel. The codes are qc-quantize's at default settings, or with --full-range the nearest ones
+up to 127, as other quantizers make them. qc is always exact. FBGEMM saturates on those, so the table
+says how far the two differ. Times include each engine's call from Python.
 """
 
 import argparse
@@ -31,13 +31,16 @@ from onnx import helper, numpy_helper
 
 from harness import options
 from harness.engines.qc_library import CompiledModel
+from harness.errors import BenchmarkError
 from harness.programs import run_program
-from harness.samples import Tensor
+from harness.samples import Tensor, write_samples
 from harness.speed_report import processor_name
 from harness.table import print_table
 
 INPUT_OFFSET, OUTPUT_OFFSET = 43, 128
 ROUND_SECONDS = 0.01
+REACH = 127
+CALIBRATION_SAMPLES = 20
 
 
 @dataclass(frozen=True)
@@ -91,17 +94,49 @@ class Operands:
     bias: Tensor
 
 
-def random_operands(layer: Layer, reach: int) -> Operands:
+def random_operands(layer: Layer) -> Operands:
     """The input and the output have a scale of 1. The weights' scales keep the output in range."""
     random = np.random.default_rng(0)
     shape = (layer.outputs, layer.inputs // layer.groups, *layer.kernel)
-    weights = np.clip(np.rint(random.normal(0, reach / 3.5, shape)), -reach, reach)
-    scale = 1 / (reach * math.sqrt(math.prod(shape[1:])))
+    weights = np.clip(np.rint(random.normal(0, REACH / 3.5, shape)), -REACH, REACH)
+    scale = 1 / (REACH * math.sqrt(math.prod(shape[1:])))
     return Operands(
         random.integers(0, 256, (layer.batch, *layer.size, layer.inputs), np.uint8),
         weights.astype(np.int8),
         (scale * random.uniform(0.5, 1, layer.outputs)).astype(np.float32),
         random.integers(-1000, 1000, layer.outputs, np.int32),
+    )
+
+
+def rounded_by_qc(layer: Layer, operands: Operands, tools: Path, folder: Path) -> Operands:
+    """With the codes and scales that qc-quantize gives the same layer in float."""
+    random = np.random.default_rng(1)
+    shape = (layer.batch, layer.inputs, *layer.size)
+    real = operands.weights * operands.scales.reshape(-1, *[1] * (len(layer.size) + 1))
+    node = helper.make_node(
+        "Conv", ["x", "w"], ["y"], strides=layer.strides, pads=layer.pads, group=layer.groups
+    )
+    graph = helper.make_graph(
+        [node],
+        "convolution",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(real, "w")],
+    )
+    source, samples, result = folder / "float.onnx", folder / "samples", folder / "int8.onnx"
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), source)
+    images = (random.integers(0, 256, shape) - INPUT_OFFSET for _ in range(CALIBRATION_SAMPLES))
+    write_samples(samples, ({"x": image.astype(np.float32)} for image in images))
+    run_program(tools / "qc-quantize", source, "--data", samples, "-o", result)
+
+    quantized = onnx.load(result).graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in quantized.initializer}
+    weights = next(node.input[1] for node in quantized.node if node.op_type == "Conv")
+    codes, scales = next(node.input[:2] for node in quantized.node if weights in node.output)
+    if constants[codes].dtype != np.int8:
+        raise BenchmarkError(f"qc-quantize did not choose 8-bit weights for {layer}")
+    return dataclasses.replace(
+        operands, weights=constants[codes].copy(), scales=constants[scales].copy()
     )
 
 
@@ -205,8 +240,10 @@ class Row:
 
 def measure(layer: Layer, folder: Path, arguments: argparse.Namespace) -> list[Row]:
     print(layer, file=sys.stderr)
-    operands = random_operands(layer, min(arguments.weight_reach, 127))
+    operands = random_operands(layer)
     folder.mkdir()
+    if not arguments.full_range:
+        operands = rounded_by_qc(layer, operands, arguments.bin, folder)
     onnx.save(as_onnx(layer, operands), folder / "model.onnx")
     run_program(
         arguments.bin / "qc-compile", folder / "model.onnx", "--cpu", "native", "-o", folder
@@ -261,7 +298,9 @@ def main() -> int:
     )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     options.add_timing(parser)
-    options.add_counts(parser, ("--weight-reach", 127, "the largest weight code"))
+    parser.add_argument(
+        "--full-range", action="store_true", help="use weights that qc did not round"
+    )
     arguments = parser.parse_args()
     torch.backends.quantized.engine = "fbgemm"
     warnings.filterwarnings("ignore", message="torch.quantize_per_tensor")

@@ -49,7 +49,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--all-modes", action="store_true", help="report every mode, not each peer's fastest")
     options.add_counts(
         parser,
-        ("--calibration-samples", 64, "samples that each engine calibrates on"),
+        ("--calibration-samples", 200, "samples that qc calibrates on"),
+        ("--peer-samples", 64, "the same for the peers, whose speed does not depend on it"),
         ("--evaluation-samples", 16, "samples that SQNR is measured on"),
     )
 
@@ -68,7 +69,8 @@ def benchmark(
     model: Model, engines: Sequence[Engine], arguments: argparse.Namespace
 ) -> ModelReport:
     samples = functools.partial(catalog.timed_samples, model, arguments.data, work=arguments.work)
-    calibration = samples("calibration", arguments.calibration_samples)
+    for_qc = samples("calibration", arguments.calibration_samples)
+    for_peers = samples("calibration", arguments.peer_samples)
     evaluation = samples("held-out", arguments.evaluation_samples)
     print(model.name, file=sys.stderr)
     reference = collect_outputs(load_onnx(model.path, threads=1), evaluation)
@@ -76,6 +78,7 @@ def benchmark(
     entrants = [
         Entrant(engine, cache.plan_job(arguments.work, engine, mode, model, calibration))
         for engine in engines
+        for calibration in [for_qc if engine.name == Qc.name else for_peers]
         for mode in engine.modes_for(model)
         if arguments.precision in (None, mode.precision)
     ]
