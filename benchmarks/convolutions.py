@@ -6,8 +6,8 @@ Example:
 
 Both take and give uint8 tensors with channels last, and have the same weights, with a scale for
 each channel. The codes are qc-quantize's at default settings, or with --full-range the nearest ones
-up to 127, as other quantizers make them. qc is always exact. FBGEMM saturates on those, so the table
-says how far the two differ. Times include each engine's call from Python.
+up to 127, as other quantizers make them. qc is always exact. FBGEMM saturates on those, so the
+table says how far the two differ. Times include each engine's call from Python.
 """
 
 import argparse
