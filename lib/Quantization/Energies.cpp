@@ -9,11 +9,10 @@ namespace {
 constexpr int64_t leastValuesPerChannel = 16;
 constexpr double leastVariation = 1e-3;
 /// The mean over a long sequence hides a few positions that are wholly wrong, such as the speech in
-/// a padded clip. So its worst rows are judged too, and may have a few times the error.
+/// a padded clip. So its worst rows are judged too.
 constexpr int64_t leastRows = 512;
 constexpr int64_t leastRowLength = 64;
 constexpr int64_t worstOneIn = 50;
-constexpr double allowance = 4;
 /// A few samples may be alike by chance. Where each gives one row, its error is taken to vary at
 /// least this much and a rare one's to be this much greater, in units of the mean. Many rows even
 /// both out.
@@ -66,8 +65,8 @@ double Energies::judgedSqnr() const {
   double whole = decibelsOf(variation(), errors_.noise);
   if (worstRows_.signal == 0)
     return whole;
-  return std::min(whole, decibelsOf(allowance * worstRows_.signal * variation() / errors_.signal,
-                                    worstRows_.noise));
+  return std::min(whole,
+                  decibelsOf(worstRows_.signal * variation() / errors_.signal, worstRows_.noise));
 }
 
 // The ratio of the sums has the standard error of its residuals, and Student's t is about 2 + 8 /

@@ -163,9 +163,9 @@ TEST(Floor, SeesAFewWrongRowsInALongSequence) {
   };
   auto samples = samplesFromMemory({{Random(2).floats({1000, 64})}});
   OutputFidelity fidelity = must(measureFidelity(scaled(1), scaled(1.5F), *samples))[0];
-  // A fiftieth of the rows have 6 dB, and they may have four times the error.
+  // A fiftieth of the rows have 6 dB.
   EXPECT_NEAR(fidelity.sqnr, 6 + 17, 0.5);
-  EXPECT_NEAR(fidelity.judgedSqnr, 6 + 6, 0.7);
+  EXPECT_NEAR(fidelity.judgedSqnr, 6, 0.7);
 }
 
 TEST(Floor, JudgesADecisionByWhatItReads) {

@@ -11,6 +11,9 @@ namespace {
 /// All in dB.
 /// Below the floor plus this, products are promoted where that is a bargain.
 constexpr double wishedMargin = 8;
+/// A decoder's next token is chosen from its output, so one slip spoils all that
+/// follows.
+constexpr double wishedMarginOfDecoder = 16;
 /// Other samples will give another figure, so a model should pass by at least this much.
 constexpr double safetyMargin = 1;
 /// Each try aims this much further past the floor than the one before.
@@ -75,7 +78,8 @@ private:
   }
 
   Choices choose(double limit) const {
-    return tuner_.choose({limit, parts_ * errorRatioOf(floor_ + wishedMargin)});
+    double margin = tuner_.isDecoder() ? wishedMarginOfDecoder : wishedMargin;
+    return tuner_.choose({limit, parts_ * errorRatioOf(floor_ + margin)});
   }
 
   Result<QuantizedModel> measured(const Choices &choices) {

@@ -17,6 +17,10 @@ public:
 
   /// See Study.
   size_t partCount() const { return partCount_; }
+  /// Whether the model is a transformer that runs a step at a time.
+  bool isDecoder() const {
+    return !options_.states.empty() && rowsOf(graph_, sites_, true) == Rows::Uneven;
+  }
   std::vector<const Choice *> choose(ErrorGoals goals) const { return allocate(ladders_, goals); }
 
   /// Weights that an earlier call encoded alike are not encoded again.
