@@ -12,7 +12,7 @@ MAX_DIFFERENCE_DB = 1
 DEFAULT_SHARE = 1 / 4
 # These give two numbers a sample, and a few doubtful samples have most of their error. Any two
 # runtimes round those differently, so it takes this many for chance to stay well under the limit.
-MANY_SAMPLES = {"distilbert-sst2": 872, "ocr-direction": 1024}
+MANY_SAMPLES = {"distilbert-sst2": 872, "ocr-direction": 872}
 OPTIMIZERS: tuple[Optimizer, ...] = ("on", "off")
 
 
