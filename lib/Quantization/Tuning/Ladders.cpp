@@ -162,6 +162,9 @@ private:
                                                     ? leastCostOfWideWeights
                                                     : leastCostOfWideInputs));
     }
+    // Its inner loop is the same, but a Swish after it has to be exact, and so slower.
+    if (isPromoted && format.weightBits == wideWeightBits && isDepthwise(*site_.graph, *site_.node))
+      cycles *= leastCostOfWideWeights;
     double ofWeights = errorOfWeights(format);
     std::optional<double> ofRows = format.inputBits == 8 ? errorOfScaledRows() : std::nullopt;
     double ofFactors = QC_TRY(errorOfFactors(format.inputBits));
