@@ -15,7 +15,7 @@ function(qc_tool name)
 endfunction()
 
 qc_tool(qc-compare SOURCES Compare.cpp LIBRARIES qc::Quantization)
-qc_tool(qc-compile SOURCES Compile.cpp LIBRARIES qc::CPULibrary)
+qc_tool(qc-compile SOURCES Compile.cpp LIBRARIES qc::Library)
 qc_tool(qc-profile SOURCES Profile.cpp LIBRARIES qc::Quantization)
 qc_tool(qc-quantize SOURCES Quantize.cpp LIBRARIES qc::Quantization)
 qc_tool(qc-run SOURCES Benchmark.cpp Results.cpp Run.cpp Runners.cpp)

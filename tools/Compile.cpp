@@ -14,8 +14,10 @@ Status compileModel(const CompileRequest &request, Job &job) {
   QC_TRY(inFile(request.model,
                 requireFixedSizes(unbounded, "a compiled model", "a size or MIN..MAX")));
   job.progress("Compiling", 0, 0);
-  for (const auto &[name, contents] :
-       QC_TRY(inFile(request.model, compileLibrary(graph, request.library)))) {
+  Library library = QC_TRY(inFile(request.model, compileLibrary(graph, request.library)));
+  if (request.library.backend != "cpu")
+    reportHostNodes(library.hostNodes, job);
+  for (const auto &[name, contents] : library.files) {
     std::filesystem::path path = std::filesystem::path(request.output) / name;
     QC_TRY(job.outputs.add(path, contents));
     job.line("Wrote ", quote(path.string()), ": ", byteSize(std::ssize(contents)));

@@ -3,6 +3,7 @@
 #include "Common/Samples.h"
 #include "Results.h"
 #include "Runners.h"
+#include "qc/Backends/Vulkan.h"
 #include "qc/Data/Labels.h"
 #include "qc/Data/Npz.h"
 #include "qc/Graph/Printer.h"
@@ -70,13 +71,42 @@ private:
   int64_t total_ = 0;
 };
 
-Result<std::vector<NamedTensor>> runSample(Runners &runners, const Sample &sample) {
+/// Once, after the runner has compiled.
+void reportDevice(const Runner &runner, Job &job) {
+  if (job.json.contains("device"))
+    return;
+  if (auto [device, hostNodes] = runner.placing(); !device.empty()) {
+    job.line("Device: ", device);
+    job.json["device"] = device;
+    reportHostNodes(hostNodes, job);
+  }
+}
+
+Status listDevices(Job &job) {
+  for (int number = 0; const VulkanDevice &device : QC_TRY(listVulkanDevices())) {
+    job.line(number++, ": ", device.name, device.lacks.empty() ? ", shaders: " : ", lacks ",
+             device.shaders, device.lacks);
+    job.json["devices"].push_back(
+        {{"name", device.name}, {"shaders", device.shaders}, {"lacks", device.lacks}});
+  }
+  return {};
+}
+
+Status timeModel(const RunRequest &request, Runner &runner, std::span<const Tensor> inputs,
+                 Job &job) {
+  QC_TRY(benchmark(request, runner, inputs, job));
+  reportDevice(runner, job);
+  return {};
+}
+
+Result<std::vector<NamedTensor>> runSample(Runners &runners, const Sample &sample, Job &job) {
   Runner &runner = *QC_TRY(runners.runnerFor(sample));
   if (sample.startsStream)
     runner.reset();
   std::vector<NamedTensor> results;
   for (Tensor &tensor : QC_TRY(runner.run(sample.inputs).within(sample.origin)))
     results.push_back({runner.graph().outputs()[results.size()].name, std::move(tensor)});
+  reportDevice(runner, job);
   return results;
 }
 
@@ -90,7 +120,7 @@ Status runSamples(const RunRequest &request, Runners &runners, Samples &samples,
   while (std::optional<Sample> sample = QC_TRY(samples.next())) {
     QC_TRY(checkInterrupt());
     job.progress("Running", done++, samples.expectedCount());
-    std::vector<NamedTensor> results = QC_TRY(runSample(runners, *sample));
+    std::vector<NamedTensor> results = QC_TRY(runSample(runners, *sample, job));
     if (saves)
       QC_TRY(writer.add(*sample, results));
     if (scorer)
@@ -139,11 +169,13 @@ Status runOnData(const RunRequest &request, Graph graph, bool isWhole, Job &job)
     return {};
   samples.rewind();
   Sample first = *QC_TRY(samples.next());
-  return benchmark(request, *QC_TRY(runners.runnerFor(first)), first.inputs, job)
+  return timeModel(request, *QC_TRY(runners.runnerFor(first)), first.inputs, job)
       .within(first.origin);
 }
 
 Status runModel(const RunRequest &request, Job &job) {
+  if (request.listsDevices)
+    return listDevices(job);
   Result<Model> model = loadModel(request, job);
   // A sample's shapes and values may be all that is missing.
   if (!model && model.error().kind == ErrorKind::Unsupported && !request.data.empty() &&
@@ -161,7 +193,7 @@ Status runModel(const RunRequest &request, Job &job) {
       QC_TRY(inFile(request.model, generateInputs(graph, request.run.states)));
   job.progress("Compiling", 0, 0);
   Runner runner = QC_TRY(Runner::create(std::move(graph), request.run));
-  return benchmark(request, runner, inputs, job);
+  return timeModel(request, runner, inputs, job);
 }
 
 } // namespace

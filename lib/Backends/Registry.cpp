@@ -1,5 +1,6 @@
 #include "qc/Backends/CPU.h"
 #include "qc/Backends/Interpreter.h"
+#include "qc/Backends/Vulkan.h"
 
 #include <mutex>
 
@@ -9,7 +10,9 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<const Backend>> backends = {
-      {"cpu", makeCpuBackend()}, {"interpreter", makeInterpreter()}};
+      {"cpu", makeCpuBackend()},
+      {"interpreter", makeInterpreter()},
+      {"vulkan", makeVulkanBackend()}};
 };
 
 Registry &registry() {

@@ -1,7 +1,17 @@
 find_package(Threads REQUIRED)
 qc_library(Runtime SOURCES Runtime.cpp PUBLIC Threads::Threads)
 
-# The same source as bitcode for each target, to be linked into compiled models.
+find_package(VulkanHeaders REQUIRED CONFIG)
+get_target_property(vulkan_headers Vulkan::Headers INTERFACE_INCLUDE_DIRECTORIES)
+set(launcher Api.cpp CompiledModel.cpp Device.cpp LoadedPlan.cpp Pipelines.cpp Session.cpp Survey.cpp)
+list(TRANSFORM launcher PREPEND Vulkan/)
+qc_library(VulkanLauncher SOURCES ${launcher} PRIVATE Threads::Threads Vulkan::Headers ${CMAKE_DL_LIBS})
+
+# The same sources as bitcode for each target. A compiled model keeps what it uses of them.
+set(includes Runtime.cpp ${launcher})
+list(TRANSFORM includes REPLACE ".+" "#include \"\\0\"\n")
+string(JOIN "" includes ${includes})
+file(CONFIGURE OUTPUT WholeRuntime.cpp CONTENT "@includes@" @ONLY)
 find_program(QC_CLANG clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
 find_path(QC_AARCH64_LIBC_HEADERS sys/auxv.h PATHS /usr/aarch64-linux-gnu/include NO_DEFAULT_PATH
           REQUIRED)
@@ -13,9 +23,10 @@ function(runtime_bitcode file)
     OUTPUT ${file}
     COMMAND ${QC_CLANG} ${ARGN} -std=c++20 -O2 -fPIC -fno-exceptions -fno-rtti
             -fno-threadsafe-statics -nostdinc++ -I${CMAKE_CURRENT_BINARY_DIR}/freestanding
-            -I${PROJECT_SOURCE_DIR}/include -MD -MF ${file}.d
-            -emit-llvm -c ${CMAKE_CURRENT_SOURCE_DIR}/Runtime.cpp -o ${file}
-    DEPENDS Runtime.cpp
+            -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -idirafter ${vulkan_headers}
+            -MD -MF ${file}.d
+            -emit-llvm -c ${CMAKE_CURRENT_BINARY_DIR}/WholeRuntime.cpp -o ${file}
+    DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/WholeRuntime.cpp
     DEPFILE ${file}.d
     VERBATIM)
 endfunction()

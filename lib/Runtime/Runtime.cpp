@@ -15,9 +15,18 @@ struct QcContext {
   const char *failure;
   void (*afterStep)(void *watcher, int64_t step);
   void *watcher;
+  void *session; ///< Of the model's launcher.
 };
 
 namespace {
+
+const char *createFailure = nullptr;
+
+QcContext *refuse(QcContext *context, const char *reason) {
+  qcDestroy(context);
+  __atomic_store_n(&createFailure, reason, __ATOMIC_RELAXED);
+  return nullptr;
+}
 
 int usableCores() {
   cpu_set_t cores;
@@ -69,13 +78,19 @@ uint32_t featureWord(int word) {
   return words[word];
 }
 
+bool hasInstructions(const QcModel &model) {
+  for (int word = 0; word < QcFeatureWords; ++word)
+    if ((model.requiredFeatures[word] & ~int64_t{featureWord(word)}) != 0)
+      return false;
+  return true;
+}
+
 } // namespace
 
 int qcCheckProcessor(const QcModel *model) {
-  for (int word = 0; word < QcFeatureWords; ++word)
-    if ((model->requiredFeatures[word] & ~int64_t{featureWord(word)}) != 0)
-      return QcUnsupportedProcessor;
-  return QcOk;
+  if (!hasInstructions(*model))
+    return QcUnsupportedProcessor;
+  return model->launcher ? model->launcher->check(model) : QcOk;
 }
 
 const char *qcStatusText(int status) {
@@ -95,7 +110,15 @@ const char *qcStatusText(int status) {
   case QcBadInput:
     return "the model cannot take these inputs";
   case QcNeedsContext:
-    return "a model with ranged dimensions or state needs a context";
+    return "a model with ranged dimensions, state or a device needs a context";
+  case QcNoDevice:
+    return "there is no Vulkan device that can run the model";
+  case QcOutOfMemory:
+    return "there is not enough memory";
+  case QcDeviceLost:
+    return "the Vulkan device was lost";
+  case QcDeviceFailure:
+    return "the Vulkan device or its driver failed";
   default:
     return "unknown status";
   }
@@ -112,11 +135,13 @@ void *qcAllocate(int64_t bytes) {
 }
 
 QcContext *qcCreate(const QcModel *model, int threads) {
-  if (threads < 0 || threads > qc::limits::maxThreads || qcCheckProcessor(model) != QcOk)
-    return nullptr;
+  if (threads < 0 || threads > qc::limits::maxThreads)
+    return refuse(nullptr, "the thread count is out of range");
+  if (!hasInstructions(*model))
+    return refuse(nullptr, qcStatusText(QcUnsupportedProcessor));
   auto *context = static_cast<QcContext *>(qcAllocate(sizeof(QcContext)));
   if (!context)
-    return nullptr;
+    return refuse(nullptr, qcStatusText(QcOutOfMemory));
   memset(static_cast<void *>(context), 0, sizeof(QcContext));
   context->model = model;
   int wanted = !hasWorkToShare(*model) ? 1 : threads == 0 ? usableCores() : threads;
@@ -125,9 +150,13 @@ QcContext *qcCreate(const QcModel *model, int threads) {
   int64_t tensorBytes =
       model->tensors ? (model->inputCount + model->outputCount) * sizeof(QcTensor) : 0;
   context->tensors = static_cast<QcTensor *>(qcAllocate(tensorBytes));
-  if (!context->arena || !context->tensors || !context->pool.start(wanted, model->scratchBytes)) {
-    qcDestroy(context);
-    return nullptr;
+  if (!context->arena || !context->tensors || !context->pool.start(wanted, model->scratchBytes))
+    return refuse(context, "memory or threads could not be had");
+  if (model->launcher) {
+    const char *reason = nullptr;
+    context->session = model->launcher->open(model, &reason);
+    if (!context->session)
+      return refuse(context, reason);
   }
   if (model->tensors)
     memcpy(context->tensors, model->tensors, tensorBytes);
@@ -141,6 +170,8 @@ void qcDestroy(QcContext *context) {
   if (!context)
     return;
   context->pool.stop();
+  if (context->session)
+    context->model->launcher->close(context->session);
   free(context->arena);
   free(context->tensors);
   free(context);
@@ -156,6 +187,9 @@ int qcRun(QcContext *context, const void *const *inputs, void *const *outputs) {
   if (hasUnsetDim(*context))
     return fail(*context, QcDimNotSet);
   StandardFloats floats;
+  if (model.launcher)
+    return model.launcher->run(context->session, sizesOf(*context), inputs, outputs,
+                               &context->failure);
   QcFrame frame{context->arena, model.constants, inputs, outputs,
                 context->arena + model.arenaBytes};
   for (int64_t position = 0; position < model.stepCount; ++position) {
@@ -175,7 +209,9 @@ int qcRun(QcContext *context, const void *const *inputs, void *const *outputs) {
 }
 
 const char *qcFailure(const QcContext *context) {
-  return context && context->failure ? context->failure : "";
+  const char *reason =
+      context ? context->failure : __atomic_load_n(&createFailure, __ATOMIC_RELAXED);
+  return reason ? reason : "";
 }
 
 int qcSetDim(QcContext *context, const char *name, int64_t size) {
@@ -226,7 +262,7 @@ int qcRunIn(const QcModel *model, void *workspace, const void *const *inputs,
             void *const *outputs) {
   if (!workspace)
     return QcNullArgument;
-  if (model->rangeCount > 0 || model->hasState)
+  if (model->rangeCount > 0 || model->hasState || model->launcher)
     return QcNeedsContext;
   if (int status = qcCheckProcessor(model))
     return status;

@@ -79,6 +79,8 @@ const Setups &everySetup() {
     for (const std::string &backend : backendNames())
       if (backend != "interpreter")
         all.push_back({backend, {.threads = 1}});
+    // The device's own shaders are a processor's where there is no GPU.
+    all.push_back({"vulkan", {.device = ":dots"}});
     for (const std::string &processor : processors())
       if (processor != "native")
         all.push_back({"cpu", {2 + static_cast<int>(all.size() % 2), processor}});
@@ -88,7 +90,8 @@ const Setups &everySetup() {
 }
 
 std::string describe(const RunOptions &setup) {
-  return concat(setup.backend, " for ", setup.compile.cpu, ", threads: ", setup.compile.threads);
+  return concat(setup.backend, setup.compile.device, " for ", setup.compile.cpu,
+                ", threads: ", setup.compile.threads);
 }
 
 ValueId Trial::given(const Tensor &tensor) {

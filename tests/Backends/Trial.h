@@ -10,7 +10,8 @@ using Setups = std::vector<RunOptions>;
 
 /// Those of x86-64, nehalem, haswell and native that this machine can run.
 const std::vector<std::string> &processors();
-/// Every backend on one thread, the interpreter first, and then each named processor on several.
+/// Every backend on one thread, the interpreter first, then Vulkan's shaders for a GPU, and each
+/// named processor on several.
 const Setups &everySetup();
 std::string describe(const RunOptions &setup);
 

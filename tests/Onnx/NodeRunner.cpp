@@ -37,7 +37,8 @@ public:
   }
 
   Status runOthers() {
-    QC_TRY(run(graph_, "cpu", "cpu"));
+    for (const char *backend : {"cpu", "vulkan"})
+      QC_TRY(run(graph_, backend, backend));
     QC_TRY(saveOnnx(graph_, stem_ + ".onnx"));
     return run(QC_TRY(loadOnnx(stem_ + ".onnx")), "interpreter", "exported");
   }

@@ -219,7 +219,7 @@ TEST(RequireAll, ReluGivesExactlyZeroUnderEverySchema) {
   b.end(b.relu(b.x));
   for (Schema schema :
        {Schema::Asymmetric, Schema::Symmetric, Schema::SymmetricUnsigned, Schema::PowerOfTwo})
-    for (const char *backend : {"interpreter", "cpu"}) {
+    for (const char *backend : {"interpreter", "cpu", "vulkan"}) {
       Tensor y =
           run(b.quantized({.schema = schema, .requireAll = true}).graph, {b.sample}, {backend})[0];
       for (int64_t i = 0; i < y.size(); ++i) {
@@ -250,7 +250,7 @@ TEST(Rescale, FoldsIntoItsNeighbours) {
     Graph graph = must(foldRescales(must(b.finish())));
     EXPECT_EQ(outline(graph), expected);
     Tensor five = Tensor::of<float>({1}, {5});
-    for (const char *backend : {"interpreter", "cpu"}) {
+    for (const char *backend : {"interpreter", "cpu", "vulkan"}) {
       Tensor y = run(graph, {type.isQuantized() ? quantizeTensor(five, type.quantization()) : five},
                      {backend})[0];
       EXPECT_EQ(y.toVector<float>()[0], y.type().isQuantized() ? 21 : 5);
@@ -302,7 +302,7 @@ ValueId twoRecurrentSteps(Network &b) {
 TEST(CompositeNetworks, StayWithinThreePercentWhereverTheyAreProfiledAndRun) {
   for (const auto &[build, shape] :
        {std::pair(&manyKindsOfLayer, Extents{2, 4, 8, 8}), {&twoRecurrentSteps, {4, 8}}})
-    for (const char *profiler : {"interpreter", "cpu"}) {
+    for (const char *profiler : {"interpreter", "cpu", "vulkan"}) {
       Network b(1, shape);
       b.end(build(b));
       b.recorded = must(profile(b.graph, *samplesFromMemory({{b.sample}}), {{profiler}}));

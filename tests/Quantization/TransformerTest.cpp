@@ -139,7 +139,7 @@ TEST(DynamicQuantization, ScalesEachRowByItsLargest) {
   Graph graph = must(quantize(b.graph, {}, {.isDynamic = true})).graph;
   ASSERT_TRUE(graph.addOutput("codes", firstOf(graph, "FullyConnected").operands[0]));
   ASSERT_TRUE(graph.addOutput("scales", firstOf(graph, "Where").result()));
-  for (const char *backend : {"interpreter", "cpu"}) {
+  for (const char *backend : {"interpreter", "cpu", "vulkan"}) {
     std::vector<Tensor> results =
         run(graph, {Tensor::of<float>({3, 4}, {-10, -3, 5, 2, 5, 21, -3, 0})}, {backend});
     EXPECT_EQ(results[1].toVector<int>(),

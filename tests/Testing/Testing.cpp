@@ -15,6 +15,9 @@ void PrintTo(const Tensor &tensor, std::ostream *out) { // NOLINT: GoogleTest lo
 
 namespace qc::test {
 
+/// Any message from Vulkan's validation layer then fails the call that caused it.
+const int validates = setenv("QC_VULKAN_VALIDATE", "1", /*overwrite=*/0);
+
 int64_t Random::integer(int64_t lowest, int64_t highest) {
   return std::uniform_int_distribution<int64_t>(lowest, highest)(engine_);
 }

@@ -1,9 +1,14 @@
 """Fixtures that several test files use."""
 
+import os
+
 import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("helpers")
+
+# Any message from Vulkan's validation layer then fails the call that caused it.
+os.environ.setdefault("QC_VULKAN_VALIDATE", "1")
 
 
 @pytest.fixture

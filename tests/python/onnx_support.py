@@ -8,7 +8,7 @@ import onnxruntime as ort
 from helpers import BIN, call
 
 REEXPORT = BIN.parent / "tests" / "onnx-reexport"
-BACKENDS = ("interpreter", "cpu")
+BACKENDS = ("interpreter", "cpu", "vulkan")
 
 Arrays = dict[str, np.ndarray]
 

@@ -66,7 +66,7 @@ def compiled(work, int8):
     return work / "compiled"
 
 
-@pytest.mark.parametrize("backend", ["interpreter", "cpu"])
+@pytest.mark.parametrize("backend", ["interpreter", "cpu", "vulkan"])
 def test_float_matches_onnxruntime(backend, float_logits, tmp_path):
     actual = logits_of(FLOAT, tmp_path, "--backend", backend)
     np.testing.assert_allclose(actual, float_logits, atol=1e-4)

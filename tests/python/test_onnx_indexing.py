@@ -160,7 +160,7 @@ def test_a_seed_gives_the_same_draws_everywhere(tmp_path: Path) -> None:
     reexport(model, tmp_path)
     np.savez(tmp_path / "sample.npz", **sample)
     draws = []
-    for file, backend in zip(("model.onnx", "again.onnx"), BACKENDS, strict=True):
+    for file, backend in zip(("model.onnx", "again.onnx", "model.onnx"), BACKENDS, strict=True):
         files = [tmp_path / file, "--data", tmp_path / "sample.npz", "-o", tmp_path / "out"]
         succeed("qc-run", *files, "--backend", backend)
         draws.append(load_results(tmp_path / "out")["sample"]["y"])

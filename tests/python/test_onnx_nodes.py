@@ -10,7 +10,7 @@ import onnx
 from helpers import BIN, call
 from onnx.backend.test.case.test_case import TestCase as NodeTest
 from onnx.backend.test.loader import load_model_tests
-from onnx_support import assert_same, run_ort
+from onnx_support import BACKENDS, assert_same, run_ort
 
 RUNNER = BIN.parent / "tests" / "onnx-node-runner"
 BATCH = 40
@@ -73,10 +73,10 @@ def check_results(test: NodeTest, model: onnx.ModelProto, folder: Path) -> None:
         names = [port.name for port in graph.input]
         expected = run_ort(model, dict(zip(names, stored(test, "input", len(names)), strict=True)))
     results = {}
-    for label in ("interpreter", "cpu", "exported"):
+    for label in (*BACKENDS, "exported"):
         with np.load(folder / f"{test.name}.{label}.npz") as outputs:
             results[label] = [outputs[port.name] for port in graph.output]
-    for backend in ("interpreter", "cpu"):
+    for backend in BACKENDS:
         assert_same(results[backend], expected, rtol=test.rtol, atol=max(test.atol, 1e-6))
     assert_same(results["exported"], results["interpreter"], rtol=0, atol=0)
     onnx.checker.check_model(folder / f"{test.name}.onnx", full_check=True)

@@ -89,12 +89,15 @@ def test_each_file_is_a_stream_that_starts_afresh(decoder, scratch):
         np.testing.assert_allclose(arrays["y"], play_in_onnxruntime(decoder, steps), atol=1e-5)
 
 
-def test_a_compiled_model_keeps_its_state(decoder, scratch):
+@pytest.mark.parametrize("backend", ["cpu", "vulkan"])
+def test_a_compiled_model_keeps_its_state(backend, decoder, scratch):
     succeed("qc-quantize", decoder, "--data", "streams", *STATES, "-o", "int8.onnx")
     succeed(
         "qc-run", "int8.onnx", "--data", "streams", *STATES, "--backend", "interpreter", "-o", "out"
     )
-    net = Compiled("int8.onnx", scratch / "net", *STATES, "--dim", "seen=0..20")
+    net = Compiled(
+        "int8.onnx", scratch / "net", *STATES, "--dim", "seen=0..20", "--backend", backend
+    )
     for name, arrays in load_results(scratch / "out").items():
         steps = np.load(scratch / "streams" / f"{name}.npz")["x"]
         statuses, results = zip(*map(net.run, steps), strict=True)
@@ -107,7 +110,8 @@ def test_a_compiled_model_keeps_its_state(decoder, scratch):
     assert net.library.net_run_in(ctypes.c_void_p(1), None, None) == NEEDS_CONTEXT
 
 
-def test_one_compile_serves_a_range(scratch, rng):
+@pytest.mark.parametrize("backend", ["cpu", "vulkan"])
+def test_one_compile_serves_a_range(backend, scratch, rng):
     weights = numpy_helper.from_array(rng.normal(size=(8, 3, 3)).astype(np.float32), "w")
     model = save_model(
         scratch / "model.onnx",
@@ -117,7 +121,7 @@ def test_one_compile_serves_a_range(scratch, rng):
         [weights],
     )
     assert "'length=N'" in fail("qc-compile", model, "-o", "net")
-    net = Compiled(model, scratch / "net", "--dim", "length=2..70")
+    net = Compiled(model, scratch / "net", "--dim", "length=2..70", "--backend", backend)
     assert net.run(np.zeros(1, np.float32))[0] == DIM_NOT_SET
     assert (net.set_dim("width", 5), net.set_dim("length", 71)) == (UNKNOWN_DIM, DIM_OUT_OF_RANGE)
     for length in (70, 2, 33):
@@ -220,7 +224,8 @@ def test_a_profile_is_tied_to_its_constants(scratch):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_the_caches_of_onnx_attention_are_codes(scratch, rng, dtype):
+@pytest.mark.parametrize("backend", ["cpu", "vulkan"])
+def test_the_caches_of_onnx_attention_are_codes(scratch, rng, dtype, backend):
     step, past, present = ([1, 2, length, 8] for length in (1, "seen", "all"))
     node = helper.make_node("Attention", ["x", "x", "x", "", "pk", "pv"], ["y", "k", "v"])
     graph = helper.make_graph(
@@ -245,6 +250,8 @@ def test_the_caches_of_onnx_attention_are_codes(scratch, rng, dtype):
     assert [": int8<" in line for line in lines if "= Concat(" in line] == [True, True]
 
     succeed("qc-run", "int8.onnx", "--data", "a.npz", *states, "-o", "out")
-    net = Compiled("int8.onnx", scratch / "net", *states, "--dim", "seen=0..9")
+    net = Compiled(
+        "int8.onnx", scratch / "net", *states, "--dim", "seen=0..9", "--backend", backend
+    )
     results = np.stack([net.run(x, dtype)[1] for x in steps])
     assert results.tobytes() == load_results(scratch / "out")["a"]["y"].tobytes()

@@ -146,6 +146,8 @@ public:
   void modelOptions();
   CLI::Option *sampleOptions(bool imagesNeedData = true);
   void backendOption();
+  /// --backend, and where it runs.
+  void runningOptions();
   void cpuOption(std::string &target);
   void threadsOption(const std::string &help);
 
@@ -249,6 +251,15 @@ void Parser::threadsOption(const std::string &help = "How many threads (default:
   });
 }
 
+void Parser::runningOptions() {
+  section("Running");
+  backendOption();
+  cpuOption(request_.run.compile.cpu);
+  option("--device", "DEVICE", "For vulkan: a number or part of a name (default: the best)",
+         into(request_.run.compile.device));
+  threadsOption();
+}
+
 void Parser::finishImageOptions() {
   if (!preprocess_.empty())
     images_.normalization = namedNormalization(preprocess_, images_.bgr).take();
@@ -342,10 +353,7 @@ ProfileRequest parseProfileRequest(Arguments arguments) {
                          readNumber(text.substr(slash + 1), shard.count) && shard.isValid();
                 });
   parser.modelOptions();
-  parser.section("Running");
-  parser.backendOption();
-  parser.cpuOption(request.run.compile.cpu);
-  parser.threadsOption();
+  parser.runningOptions();
   parser.insteadOfModel(merge, output);
   parser.parse(arguments);
   if (request.merged.empty() && (request.model.empty() || request.data.empty()))
@@ -373,10 +381,7 @@ CompareRequest parseCompareRequest(Arguments arguments) {
       ->excludes(all);
   parser.sampleOptions()->required();
   parser.modelOptions();
-  parser.section("Running");
-  parser.backendOption();
-  parser.cpuOption(request.run.compile.cpu);
-  parser.threadsOption();
+  parser.runningOptions();
   parser.parse(arguments);
   return request;
 }
@@ -473,13 +478,16 @@ RunRequest parseRunRequest(Arguments arguments) {
   CLI::Option *data = parser.sampleOptions();
   dump->excludes(output, labels, bench, perKernel, data);
   parser.modelOptions();
-  parser.section("Running");
-  parser.backendOption();
-  parser.cpuOption(request.run.compile.cpu);
-  parser.threadsOption();
+  parser.runningOptions();
   output->needs(data);
   labels->needs(data);
+  parser.insteadOfModel(
+      parser.flag("--list-devices", "List Vulkan's devices", request.listsDevices), nullptr);
   parser.parse(arguments);
+  if (request.listsDevices)
+    return request;
+  if (request.model.empty())
+    parser.refuse("MODEL is required");
   request.bench |= request.perKernel;
   if (request.data.empty() && !request.bench && request.dump.empty())
     parser.refuse("--data, --bench or --dump is required");
@@ -495,7 +503,8 @@ CompileRequest parseCompileRequest(Arguments arguments) {
                 into(request.library.name));
   parser.modelOptions();
   parser.section("Target");
-  parser.choice("--backend", "What runs the model", request.run.backend, {{"cpu", "cpu"}});
+  parser.choice("--backend", "What runs the model (default: cpu)", request.library.backend,
+                {{"cpu", "cpu"}, {"vulkan", "vulkan"}});
   parser.option("--target", "TRIPLE", "x86_64-linux-gnu (the default) or aarch64-linux-gnu",
                 into(request.library.target));
   parser.option("--cpu", "NAME",

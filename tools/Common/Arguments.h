@@ -1,7 +1,7 @@
 // What each tool's command line asks for (docs/tools.md).
 #pragma once
 
-#include "qc/Backends/CPU.h"
+#include "qc/Backends/Library.h"
 #include "qc/Backends/Runner.h"
 #include "qc/Data/SampleFiles.h"
 #include "qc/Onnx/Onnx.h"
@@ -43,7 +43,8 @@ struct QuantizeRequest : Request {
 
 struct RunRequest : Request {
   std::string labels;
-  std::string dump; ///< "text", "dot" or empty.
+  std::string dump;          ///< "text", "dot" or empty.
+  bool listsDevices = false; ///< Then there is no model.
   bool bench = false;
   bool perKernel = false; ///< Implies `bench`.
 };

@@ -137,6 +137,12 @@ Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view
                       choices, " for N, or --shape");
 }
 
+void reportHostNodes(const std::vector<std::string> &nodes, Job &job) {
+  for (const std::string &node : nodes)
+    job.line("On the host: ", node, " waits for the device to decide what runs next");
+  job.json["host_nodes"] = nodes;
+}
+
 std::string counted(int64_t count, std::string_view noun) {
   return concat(count, " ", noun, count == 1 ? "" : "s");
 }

@@ -47,6 +47,9 @@ Status checkInterrupt();
 Status requireFixedSizes(const std::set<std::string> &freeDims, std::string_view purpose,
                          std::string_view choices = "a size");
 
+/// For a backend with a device.
+void reportHostNodes(const std::vector<std::string> &nodes, Job &job);
+
 /// "1 sample", "2 samples"
 std::string counted(int64_t count, std::string_view noun);
 /// "12.5"

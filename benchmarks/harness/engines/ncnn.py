@@ -1,7 +1,9 @@
 """ncnn, converted by pnnx."""
 
 import importlib.metadata
+from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import ncnn
 import numpy as np
@@ -15,7 +17,7 @@ from harness.samples import Sample, Tensor
 class Ncnn(Engine):
     name = "ncnn"
     packages = ("ncnn", "pnnx")
-    modes = (Mode("float"), Mode("int8"))
+    modes: ClassVar[Sequence[Mode]] = (Mode("float"), Mode("int8"))
 
     def build(self, job: Job) -> BuildTimes:
         if job.mode.precision == "int8":
@@ -31,12 +33,17 @@ class Ncnn(Engine):
                 leftover.unlink()
         return {}
 
+    def settings(self, job: Job) -> dict[str, bool]:
+        shortcuts = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage")
+        return dict.fromkeys(("vulkan_compute", *shortcuts), False)
+
     def load(self, job: Job, threads: int) -> Runner:
         net = ncnn.Net()
         net.opt.num_threads = threads
-        net.opt.use_vulkan_compute = False
-        for shortcut in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-            setattr(net.opt, f"use_{shortcut}", False)
+        for name, is_used in self.settings(job).items():
+            setattr(net.opt, f"use_{name}", is_used)
+        if net.opt.use_vulkan_compute:
+            net.set_vulkan_device(ncnn.get_default_gpu_index())
         stem = job.folder / "model.ncnn"
         if net.load_param(f"{stem}.param") != 0 or net.load_model(f"{stem}.bin") != 0:
             raise BenchmarkError("ncnn cannot load the converted model")

@@ -1,7 +1,9 @@
 """qc as its users meet it: the tools at default settings, then the compiled shared library."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from harness.engine import BuildTimes, Engine, Job, Mode, Runner
 from harness.engines.qc_library import CompiledModel
@@ -26,7 +28,8 @@ class Prebuilt(Engine):
 
 class Qc(Engine):
     name = "qc"
-    modes = transformer_modes = (Mode("float"), Mode("int8"))
+    modes: ClassVar[Sequence[Mode]] = (Mode("float"), Mode("int8"))
+    transformer_modes: ClassVar[Sequence[Mode]] = modes
     cacheable = False  # The tools are what changes between runs.
 
     def __init__(self, tools: Path, reuse_quantized: bool) -> None:

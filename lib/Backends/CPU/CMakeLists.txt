@@ -10,10 +10,3 @@ qc_library(CPU
            Winograd.cpp WinogradPatches.cpp WinogradPlan.cpp WinogradWeights.cpp
   PUBLIC qc::Graph
   PRIVATE qc::Runtime qc::LLVM)
-
-# A target of its own, so that only programs that write libraries carry a linker.
-find_package(LLD REQUIRED CONFIG HINTS ${LLVM_INSTALL_PREFIX})
-qc_library(CPULibrary
-  SOURCES Library/Header.cpp Library/Interface.cpp Library/Library.cpp Library/Link.cpp
-  PUBLIC qc::CPU
-  PRIVATE qc::RuntimeBitcode qc::LLVM lldELF lldCommon ${CMAKE_DL_LIBS})

@@ -149,6 +149,23 @@ StepShape emitKernel(StepEmitter &step, const Kernel &kernel) {
   return depthwise ? *depthwise : emitPackedProduct(step, kernel);
 }
 
+CompiledSteps emitPorts(const Graph &graph, const std::vector<StatePair> &states,
+                        const Signature &signature, const Shape &sizes, const Target &target,
+                        llvm::Module &module) {
+  CompiledSteps compiled{signature, sizes, !states.empty(),
+                         roundUp(std::ssize(sizes) * sizeof(int64_t), MemoryPlan::alignment)};
+  for (ValueId id : givenInputs(graph, states))
+    compiled.inputs.push_back({graph.value(id).name, graph.type(id)});
+  for (const Output &output : graph.outputs())
+    if (!isStateOutput(states, output.name))
+      compiled.outputs.push_back({output.name, graph.type(output.value)});
+  Program sizesAlone{.sizes = sizes};
+  MemoryPlan noMemory;
+  ModuleState state{module, target, sizesAlone, noMemory, compiled.constants};
+  emitCompleteTensors(state, compiled);
+  return compiled;
+}
+
 Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
                                 llvm::Module &module) {
   StandardFloats floats;
@@ -158,16 +175,11 @@ Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, con
   std::vector<TileLoop> loops =
       formTileLoops(program, [&](const Kernel &kernel) { return tilingLimitsOf(program, kernel); });
   MemoryPlan memory = QC_TRY(planMemory(program, &loops));
-  CompiledSteps compiled{Signature(program), program.sizes, !options.states.empty(), memory.size};
-  for (ValueId id : givenInputs(graph, options.states))
-    compiled.inputs.push_back({graph.value(id).name, graph.type(id)});
-  for (const Output &output : graph.outputs())
-    if (!isStateOutput(options.states, output.name))
-      compiled.outputs.push_back({output.name, graph.type(output.value)});
-
+  CompiledSteps compiled =
+      emitPorts(graph, options.states, Signature(program), program.sizes, target, module);
+  compiled.arenaBytes = memory.size;
   ModuleState state{module, target, program, memory, compiled.constants};
   StepList(state, compiled).addKernels(loops);
-  emitCompleteTensors(state, compiled);
   compiled.scratchBytes = state.scratchBytes;
   return compiled;
 }

@@ -59,4 +59,9 @@ struct CompiledSteps {
 Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
                                 llvm::Module &module);
 
+/// For a model whose kernels run elsewhere: no steps, and an arena that holds only the `sizes`.
+CompiledSteps emitPorts(const Graph &graph, const std::vector<StatePair> &states,
+                        const Signature &signature, const Shape &sizes, const Target &target,
+                        llvm::Module &module);
+
 } // namespace qc::cpu

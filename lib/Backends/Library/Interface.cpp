@@ -1,6 +1,6 @@
-#include "Library/Interface.h"
+#include "Interface.h"
 
-#include "Library/Header.h"
+#include "Header.h"
 #include "qc/Runtime/Bitcode.h"
 
 #include <llvm/Bitcode/BitcodeReader.h>
@@ -20,7 +20,7 @@ public:
       : IRBuilder(module.getContext()), module_(module), target_(target), name_(std::move(name)) {}
 
   /// A QcModel.
-  Constant *describeModel(CompiledSteps &compiled) {
+  Constant *describeModel(CompiledSteps &compiled, const std::vector<int64_t> &vulkanImage) {
     std::vector<Constant *> steps;
     steps.reserve(compiled.steps.size());
     for (const Step &step : compiled.steps)
@@ -49,10 +49,12 @@ public:
     for (const std::vector<Port> &ports : {compiled.inputs, compiled.outputs})
       for (const Port &port : ports)
         tensors.push_back(describeTensor(port.name, port.type));
-    fields.insert(fields.end(), {getInt64(compiled.sizes.size()), getInt64(ranges.size()),
-                                 global(record(ranges)), getInt64(compiled.hasState),
-                                 global(record(tensors)), function(completeTensorsFunction),
-                                 getInt64(compiled.scratchBytes), function(""), function("")});
+    fields.insert(fields.end(),
+                  {getInt64(compiled.sizes.size()), getInt64(ranges.size()), global(record(ranges)),
+                   getInt64(compiled.hasState), global(record(tensors)),
+                   function(completeTensorsFunction), getInt64(compiled.scratchBytes),
+                   vulkanImage.empty() ? null() : module_.getNamedGlobal("qcVulkanLauncher"),
+                   vulkanImage.empty() ? null() : array(vulkanImage)});
     return global(record(fields));
   }
 
@@ -92,10 +94,9 @@ public:
   }
 
 private:
+  Constant *null() { return llvm::ConstantPointerNull::get(getPtrTy()); }
   Constant *function(const std::string &functionName) {
-    if (functionName.empty())
-      return llvm::ConstantPointerNull::get(getPtrTy());
-    return module_.getFunction(functionName);
+    return functionName.empty() ? null() : module_.getFunction(functionName);
   }
   Constant *record(llvm::ArrayRef<Constant *> fields) {
     return llvm::ConstantStruct::getAnon(getContext(), fields);
@@ -130,16 +131,18 @@ Status linkRuntime(llvm::Module &module, const Target &target) {
       object.setLinkage(llvm::GlobalValue::InternalLinkage);
       object.setComdat(nullptr);
     }
+  for (llvm::GlobalAlias &alias : module.aliases())
+    alias.setLinkage(llvm::GlobalValue::InternalLinkage);
   return {};
 }
 
 } // namespace
 
 Status addInterface(llvm::Module &module, CompiledSteps &compiled, const Target &target,
-                    const std::string &name) {
+                    const std::string &name, const std::vector<int64_t> &vulkanImage) {
   QC_TRY(linkRuntime(module, target));
   InterfaceBuilder builder(module, target, name);
-  Constant *model = builder.describeModel(compiled);
+  Constant *model = builder.describeModel(compiled, vulkanImage);
   builder.forward("create", "qcCreate", model);
   builder.forward("destroy", "qcDestroy");
   builder.forward("run", "qcRun");

@@ -1,7 +1,7 @@
 // Turns an object file into libraries, with no outside tool.
 #pragma once
 
-#include "Target.h"
+#include "CPU/Target.h"
 
 #include <filesystem>
 

@@ -1,7 +1,7 @@
 // The C header of a compiled model.
 #pragma once
 
-#include "Compile.h"
+#include "CPU/Compile.h"
 
 namespace qc::cpu {
 

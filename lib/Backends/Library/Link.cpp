@@ -1,4 +1,4 @@
-#include "Library/Link.h"
+#include "Link.h"
 
 #include "qc/Support/Files.h"
 
@@ -76,10 +76,11 @@ Result<std::string> makeSharedLibrary(std::string_view object, const std::string
       "--eh-frame-hdr", "--no-undefined",    "-z",          "now",
       "-soname",        libraryName.c_str(), "-o",          output.c_str(),
       input.c_str(),    libc.c_str()};
-  // Before version 2.34, glibc keeps its threads apart.
-  std::filesystem::path threads = libc.parent_path() / "libpthread.so.0";
-  if (isFile(threads))
-    arguments.insert(arguments.end(), {"--as-needed", threads.c_str()});
+  // Before version 2.34, glibc keeps these apart.
+  std::array parts = {libc.parent_path() / "libpthread.so.0", libc.parent_path() / "libdl.so.2"};
+  for (const std::filesystem::path &part : parts)
+    if (isFile(part))
+      arguments.insert(arguments.end(), {"--as-needed", part.c_str()});
   if (target.isArm())
     arguments.push_back("--fix-cortex-a53-843419");
 

@@ -1,4 +1,4 @@
-#include "Library/Header.h"
+#include "Header.h"
 
 #include "qc/Runtime/Runtime.h"
 
@@ -54,11 +54,12 @@ void @_reset(@_context *context);
 /* The buffers must not overlap. Allocates nothing, and returns a status. */
 int @_run(@_context *context, const void *const *inputs, void *const *outputs);
 
-/* Why the context's last run failed, with the node at fault if there is one. */
+/* Why the context's last run failed, with the node at fault if there is one. Given NULL, it says
+   why @_create last failed. */
 const char *@_failure(const @_context *context);
 
 /* A run on the calling thread, in @_workspace_size() bytes of the caller's memory. It does not
-   serve a model with ranged dimensions or state. */
+   serve a model with ranged dimensions or state, or one for Vulkan. */
 size_t @_workspace_size(void);
 int @_run_in(void *workspace, const void *const *inputs, void *const *outputs);
 
@@ -67,6 +68,7 @@ int @_run_in(void *workspace, const void *const *inputs, void *const *outputs);
 const @_tensor *@_input(@_context *context, int index);
 const @_tensor *@_output(@_context *context, int index);
 
+/* Whether this machine can run the model: its processor, and for Vulkan its device. */
 int @_check_processor(void);
 const char *@_status_text(int status);
 /* The $_ABI_VERSION that the library was made with. */
@@ -120,7 +122,7 @@ Extents sizesOrUnknown(const Shape &shape) {
 }
 
 std::string writeHeader(const CompiledSteps &model, const std::string &name) {
-  constexpr std::array<std::pair<const char *, int>, 10> numbers = {
+  constexpr std::array<std::pair<const char *, int>, 14> numbers = {
       {{"ABI_VERSION", abiVersion},
        {"MAX_RANK", limits::maxRank},
        {"OK", QcOk},
@@ -130,7 +132,11 @@ std::string writeHeader(const CompiledSteps &model, const std::string &name) {
        {"DIM_OUT_OF_RANGE", QcDimOutOfRange},
        {"DIM_NOT_SET", QcDimNotSet},
        {"BAD_INPUT", QcBadInput},
-       {"NEEDS_CONTEXT", QcNeedsContext}}};
+       {"NEEDS_CONTEXT", QcNeedsContext},
+       {"NO_DEVICE", QcNoDevice},
+       {"OUT_OF_MEMORY", QcOutOfMemory},
+       {"DEVICE_LOST", QcDeviceLost},
+       {"DEVICE_FAILURE", QcDeviceFailure}}};
   std::string text(opening);
   for (auto [macro, number] : numbers)
     text += concat("#define $_", macro, " ", number, "\n");

@@ -1,0 +1,218 @@
+#include "Compile.h"
+
+#include "Hazards.h"
+#include "ImageWriter.h"
+#include "Kernels.h"
+#include "Schedule.h"
+#include "Spirv.h"
+#include "qc/Support/StandardFloats.h"
+
+namespace qc::vulkan {
+namespace {
+
+/// What the plans of an image share.
+struct ImageState {
+  const Program &program;
+  const Schedule &schedule;
+  Placement &placement;
+  ImageWriter &image;
+  const ShaderListener &listener;
+  std::unordered_map<std::string, List<uint32_t>> code; ///< By its GLSL.
+  std::vector<std::string> hostNodes;
+};
+
+Status checkSize(const Kernel &kernel) {
+  // Invocations and their loops count in 32 bits, with room for a last workgroup that is not full.
+  constexpr int64_t most = INT32_MAX - 2 * maxTrips;
+  const auto *contraction = std::get_if<Contraction>(&kernel.form);
+  int64_t terms = product(capacityOf(kernel.reducedExtents()));
+  if (product(capacityOf(kernel.extents)) > most || terms > most ||
+      (contraction && contraction->blocks && terms > 8 * maxTrips))
+    return unsupported("it is larger than the Vulkan backend's limits");
+  return {};
+}
+
+class PlanWriter {
+public:
+  PlanWriter(ImageState &shared, const DeviceClass &device)
+      : shared_(shared), program_(shared.program), image_(shared.image),
+        state_{program_, shared.placement, device, Magnitudes(program_)}, needs_(device.abilities) {
+  }
+
+  Result<Plan> write(std::vector<StepNotes> &notes) {
+    std::vector<std::vector<Observed>> completed = observedAfterEachKernel(program_);
+    for (size_t position = 0; position < program_.kernels.size(); ++position) {
+      const Kernel &kernel = program_.kernels[position];
+      state_.magnitudes.enter(kernel);
+      QC_TRY(std::holds_alternative<Control>(kernel.form)
+                 ? addControl(kernel)
+                 : addKernel(position).within(quote(kernel.name)));
+      for (const Observed &observed : completed[position])
+        addShow(observed);
+    }
+    for (Step &step : steps_)
+      if (step.action == Step::JumpIf)
+        step.target = labels_.at(step.target);
+    notes = std::move(notes_);
+    return Plan{image_.add(state_.device.name), needs_, image_.add(shaders_), image_.add(steps_),
+                shared_.placement.arenaBytes()};
+  }
+
+private:
+  void add(const Step &step, StepNotes notes = {}) {
+    steps_.push_back(step);
+    notes_.push_back(std::move(notes));
+  }
+
+  Launch writeKernel(Shader &shader, size_t position) const {
+    const Kernel &kernel = program_.kernels[position];
+    if (std::holds_alternative<Map>(kernel.form))
+      return writeMap(shader, kernel);
+    if (std::holds_alternative<Reduction>(kernel.form))
+      return writeReduction(shader, kernel);
+    if (std::holds_alternative<Sequence>(kernel.form))
+      return writeSequence(shader, kernel);
+    const Product &product = shared_.schedule.products.at(position);
+    std::optional<Launch> tiled = writeTiledProduct(shader, product);
+    return tiled ? *tiled : writeDirectProduct(shader, product);
+  }
+
+  Status addKernel(size_t position) {
+    const Kernel &kernel = program_.kernels[position];
+    QC_TRY(checkSize(kernel));
+    // A run that fails leaves the state as it was.
+    for (const Store &store : kernel.stores)
+      if (program_.buffer(store.buffer).role == BufferRole::State &&
+          std::exchange(hasUnreadChecks_, false))
+        add({.action = Step::Wait});
+    Shader shader(state_);
+    Launch launch = writeKernel(shader, position);
+    return addLaunch(shader, launch,
+                     {kernel.results, launch.algorithm, shared_.schedule.multiplyAdds[position]});
+  }
+
+  Status addLaunch(Shader &shader, const Launch &launch, StepNotes notes) {
+    std::string source = QC_TRY(shader.source());
+    bool needsBarrier = hazards_.add(shader);
+    if (!shared_.code.contains(source) || shared_.listener) {
+      std::vector<uint32_t> code = QC_TRY(compileGlsl(source));
+      shared_.code[source] = image_.add(code);
+      if (shared_.listener)
+        shared_.listener({launch.algorithm, source, std::move(code), needsBarrier});
+    }
+    List<uint32_t> code = shared_.code[source];
+    auto [known, isNew] = shaderPositions_.try_emplace(code.offset, std::ssize(shaders_));
+    if (isNew)
+      shaders_.push_back(code);
+    needs_.features |= shader.features();
+    std::vector<FormulaId> words;
+    for (const Expr &word : shader.words())
+      words.push_back(image_.formulaOf(word));
+    add({Step::Launch, needsBarrier, known->second, image_.add(words),
+         image_.formulaOf(Expr::size(launch.groups)), image_.formulaOf(Expr::size(launch.rounds))},
+        std::move(notes));
+    return {};
+  }
+
+  Status addControl(const Kernel &kernel) {
+    const auto &control = std::get<Control>(kernel.form);
+    if (control.action == Control::Action::Label) {
+      labels_[control.label] = std::ssize(steps_);
+      hazards_.addLabel();
+      return {};
+    }
+    Step step{.action = Step::JumpIf, .target = control.label};
+    if (control.action == Control::Action::SetSize)
+      step = {.action = Step::SetSize,
+              .target = static_cast<int64_t>(program_.sizeSlot(control.size))};
+    else if (control.action == Control::Action::Fail)
+      step = {.action = Step::FailIf, .failure = image_.add(kernel.name)};
+    if (ImageWriter::isFormula(control.value)) {
+      step.value = image_.formulaOf(control.value);
+    } else {
+      BufferId answer = shared_.placement.addAnswer();
+      step.answer = shared_.placement.placeOf(answer).offset;
+      Shader shader(state_);
+      Launch launch = writeAnswer(shader, control.value, answer);
+      QC_TRY(addLaunch(shader, launch, {{}, launch.algorithm}));
+      if (step.action == Step::FailIf)
+        hasUnreadChecks_ = true;
+      else if (std::ranges::count(shared_.hostNodes, kernel.name) == 0)
+        shared_.hostNodes.push_back(kernel.name);
+    }
+    add(step, {.failure = kernel.failure()});
+    return {};
+  }
+
+  /// Each is read before the next is fetched, so they share their staging memory if they fit.
+  void addShow(const Observed &observed) {
+    const Buffer &buffer = program_.buffer(observed.buffer);
+    Placement::Place place = shared_.placement.placeOf(observed.buffer);
+    if (place.bytes > showingBytes_) {
+      showingBytes_ = std::max(place.bytes, 2 * showingBytes_);
+      showingOffset_ = shared_.placement.addStaging(showingBytes_);
+    }
+    add({.action = Step::Show,
+         .shown = {place.offset, showingOffset_, image_.formulaOf(Expr::index(place.bytes))}},
+        {.observed = observed.position,
+         .shape = buffer.shape,
+         .strides = extentsOf(buffer.layout.strides)});
+  }
+
+  ImageState &shared_;
+  const Program &program_;
+  ImageWriter &image_;
+  PlanState state_;
+  Abilities needs_;
+  Hazards hazards_;
+  std::vector<Step> steps_;
+  std::vector<StepNotes> notes_;
+  std::vector<List<uint32_t>> shaders_;
+  std::map<int64_t, int64_t> shaderPositions_;
+  std::map<int64_t, int64_t> labels_;
+  bool hasUnreadChecks_ = false;
+  int64_t showingOffset_ = 0;
+  int64_t showingBytes_ = 0;
+};
+
+List<Transfer> addTransfers(ImageState &shared, const std::vector<BufferId> &ports) {
+  std::vector<Transfer> transfers;
+  for (BufferId id : ports) {
+    const Buffer &buffer = shared.program.buffer(id);
+    Placement::Place place = shared.placement.placeOf(id);
+    Dim bytes = elementCount(buffer.shape) * sizeOf(buffer.kind);
+    transfers.push_back({place.offset, shared.placement.addStaging(place.bytes),
+                         shared.image.formulaOf(Expr::size(bytes))});
+  }
+  return shared.image.add(transfers);
+}
+
+} // namespace
+
+Result<CompiledImage> compileImage(const Graph &graph, const LoweringOptions &options,
+                                   std::span<const DeviceClass> devices,
+                                   const ShaderListener &listener) {
+  StandardFloats floats;
+  Program program = QC_TRY(lower(graph, options));
+  Schedule schedule = scheduleForVulkan(program);
+  MemoryPlan memory = QC_TRY(planMemory(program));
+  Placement placement(program, memory);
+  ImageWriter writer(program);
+  ImageState shared{program, schedule, placement, writer, listener};
+  CompiledImage compiled{Signature(program), program.sizes};
+  Image image{.inputs = addTransfers(shared, program.inputs),
+              .outputs = addTransfers(shared, program.outputs),
+              .sizeCount = std::ssize(program.sizes)};
+  std::vector<Plan> plans;
+  for (const DeviceClass &device : devices)
+    plans.push_back(QC_TRY(PlanWriter(shared, device).write(compiled.steps)));
+  image.plans = writer.add(plans);
+  image.constantBytes = placement.constants().size();
+  image.stagingBytes = placement.stagingBytes();
+  compiled.words = writer.finish(image);
+  compiled.constants = std::move(placement.constants());
+  compiled.hostNodes = std::move(shared.hostNodes);
+  return compiled;
+}
+
+} // namespace qc::vulkan

@@ -1,0 +1,32 @@
+// The writer of each kernel form's shader.
+#pragma once
+
+#include "Shader.h"
+
+namespace qc::vulkan {
+
+class Product;
+
+Launch writeMap(Shader &shader, const Kernel &kernel);
+Launch writeSequence(Shader &shader, const Kernel &kernel);
+Launch writeReduction(Shader &shader, const Kernel &kernel);
+/// Leaves `value` in `answer`, unless it is zero.
+Launch writeAnswer(Shader &shader, const Expr &value, BufferId answer);
+
+/// Gives nothing if the product is too small to gain from shared memory, or is not of integers.
+std::optional<Launch> writeTiledProduct(Shader &shader, const Product &product);
+Launch writeDirectProduct(Shader &shader, const Product &product);
+
+/// A kernel's points in the order of the memory that they write, `lanes.size()` to an invocation.
+struct Points {
+  Dim count;
+  /// For each lane, what stands for each of the kernel's axes. Axis 0 counts the invocations.
+  std::vector<Exprs> lanes;
+
+  Points(const Shader &shader, const Kernel &kernel, bool mayJoin);
+};
+
+/// The stores of all lanes, each with its own element of `sums` as the accumulator.
+std::vector<Store> storesOfLanes(const std::vector<Store> &stores, const std::vector<Exprs> &lanes);
+
+} // namespace qc::vulkan
