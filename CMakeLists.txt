@@ -25,9 +25,13 @@ foreach(folder Support Tensor Kernel Graph Runtime Backends Data Transforms Onnx
   add_subdirectory(lib/${folder})
 endforeach()
 add_subdirectory(tools)
+include(cmake/Package.cmake)
 
 if(QC_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(benchmarks)
+  # The tests build these against the package. Here they only get their flags, for the linter.
+  add_subdirectory(examples/backend EXCLUDE_FROM_ALL)
+  add_subdirectory(examples/loader EXCLUDE_FROM_ALL)
 endif()
