@@ -68,17 +68,7 @@ struct Chain {
 class LoopFormer {
 public:
   LoopFormer(Program &program, const std::function<TilingLimits(const Kernel &)> &limitsOf)
-      : program_(program), limitsOf_(limitsOf), lastReaders_(program.buffers.size()),
-        storeCounts_(program.buffers.size()) {
-    for (size_t position = 0; position < program.kernels.size(); ++position) {
-      for (BufferId id : program.kernels[position].reads())
-        lastReaders_[indexOf(id)] = position;
-      for (const Store &store : program.kernels[position].stores)
-        ++storeCounts_[indexOf(store.buffer)];
-    }
-    for (const Observed &observed : program.observed)
-      lastReaders_[indexOf(observed.buffer)] = program.kernels.size();
-  }
+      : program_(program), limitsOf_(limitsOf), uses_(program) {}
 
   std::vector<TileLoop> run() {
     std::vector<TileLoop> loops;
@@ -124,7 +114,7 @@ private:
     }
     if (kept.empty() || (chain.limits.size() > 1 && kept.size() < chain.axes.size()) ||
         std::ranges::any_of(
-            reads, [&](const Access &read) { return storeCounts_[indexOf(read.first)] > 1; }))
+            reads, [&](const Access &read) { return uses_.storeCounts[indexOf(read.first)] > 1; }))
       return false;
     chain.axes = std::move(kept);
     std::ranges::sort(chain.axes, {}, [](const SharedAxis &axis) { return axis.inKernel[0]; });
@@ -136,8 +126,8 @@ private:
 
   bool staysInside(const Chain &chain, BufferId id) const {
     const Buffer &buffer = program_.buffer(id);
-    return buffer.role == BufferRole::Temporary && lastReaders_[indexOf(id)] >= chain.first &&
-           lastReaders_[indexOf(id)] < chain.end() && !hasBorder(buffer.layout.border) &&
+    return buffer.role == BufferRole::Temporary && uses_.lastReaders[indexOf(id)] >= chain.first &&
+           uses_.lastReaders[indexOf(id)] < chain.end() && !hasBorder(buffer.layout.border) &&
            std::ranges::all_of(
                chain.axes, [&](const SharedAxis &axis) { return axis.inBuffer.contains(id); });
   }
@@ -273,11 +263,22 @@ private:
 
   Program &program_;
   const std::function<TilingLimits(const Kernel &)> &limitsOf_;
-  std::vector<size_t> lastReaders_;
-  std::vector<int> storeCounts_;
+  BufferUses uses_;
 };
 
 } // namespace
+
+BufferUses::BufferUses(const Program &program)
+    : lastReaders(program.buffers.size()), storeCounts(program.buffers.size()) {
+  for (size_t position = 0; position < program.kernels.size(); ++position) {
+    for (BufferId id : program.kernels[position].reads())
+      lastReaders[indexOf(id)] = position;
+    for (const Store &store : program.kernels[position].stores)
+      ++storeCounts[indexOf(store.buffer)];
+  }
+  for (const Observed &observed : program.observed)
+    lastReaders[indexOf(observed.buffer)] = program.kernels.size();
+}
 
 std::vector<TileLoop> formTileLoops(Program &program,
                                     const std::function<TilingLimits(const Kernel &)> &limitsOf) {

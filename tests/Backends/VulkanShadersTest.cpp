@@ -125,6 +125,39 @@ TEST_P(EachUsableShaderSet, FinishesLoopsThatNeedSeveralLaunches) {
   t.check({setup});
 }
 
+/// The centered rows are an output too, so they cannot stay in shared memory alone.
+Graph normalizations(const Dim &rows, const Dim &length, int64_t width) {
+  Random random(6);
+  Builder b;
+  ValueId x = b.input("x", {2, rows, width});
+  ValueId scale = b.constant(random.floats({width}));
+  ValueId centered = b.sub(x, b.mean(x, {2}));
+  ValueId normal = b.op("RMSNormalization", {centered, scale}, {{"axis", 2}});
+  b.output("centered", centered);
+  b.output("codes", b.quantize(normal, Quantization::perTensor(Int8, 0.02F, 3)));
+  b.output("weights", b.softmax(b.input("scores", {rows, length}), 1));
+  return must(b.finish());
+}
+
+TEST_P(EachUsableShaderSet, NormalizesARowInOneDispatch) {
+  Random random(7);
+  for (int64_t width : {33, 768}) {
+    Graph graph =
+        normalizations(Dim::symbol("rows", {0, 9}), Dim::symbol("length", {0, 300}), width);
+    int chains = 0;
+    for (const VulkanShader &shader : must(compileToShaders(graph, GetParam()))) {
+      EXPECT_FALSE(shader.algorithm.starts_with("reduction"));
+      chains += shader.algorithm.starts_with("rows");
+    }
+    EXPECT_EQ(chains, 2);
+    Runner runner = must(Runner::create(graph, setup));
+    for (auto [rows, length] : {std::pair(9, 300), {1, 1}, {0, 5}, {3, 0}, {5, 47}}) {
+      std::vector inputs = {random.floats({2, rows, width}), random.floats({rows, length}, -9, 9)};
+      EXPECT_EQ(must(runner.run(inputs)), run(graph, inputs)) << rows << " rows of " << length;
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Vulkan, EachShaderSet, testing::ValuesIn(shaderSets()),
                          [](const auto &set) { return set.param; });
 INSTANTIATE_TEST_SUITE_P(Vulkan, EachUsableShaderSet, testing::ValuesIn(shaderSets()),

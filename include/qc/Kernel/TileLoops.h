@@ -38,6 +38,14 @@ struct TilingLimits {
   int64_t cacheBytes = 0;
 };
 
+/// By buffer. An observer counts as a reader after the last kernel.
+struct BufferUses {
+  std::vector<size_t> lastReaders;
+  std::vector<int> storeCounts;
+
+  explicit BufferUses(const Program &program);
+};
+
 /// For a program that has its layouts.
 std::vector<TileLoop> formTileLoops(Program &program,
                                     const std::function<TilingLimits(const Kernel &)> &limitsOf);

@@ -41,14 +41,21 @@ public:
 
   Result<Plan> write(std::vector<StepNotes> &notes) {
     std::vector<std::vector<Observed>> completed = observedAfterEachKernel(program_);
-    for (size_t position = 0; position < program_.kernels.size(); ++position) {
+    for (size_t position = 0; position < program_.kernels.size();) {
       const Kernel &kernel = program_.kernels[position];
-      state_.magnitudes.enter(kernel);
-      QC_TRY(std::holds_alternative<Control>(kernel.form)
-                 ? addControl(kernel)
-                 : addKernel(position).within(quote(kernel.name)));
-      for (const Observed &observed : completed[position])
-        addShow(observed);
+      auto chain = shared_.schedule.chains.find(position);
+      size_t end = position + 1;
+      if (std::holds_alternative<Control>(kernel.form)) {
+        QC_TRY(addControl(kernel));
+      } else if (chain == shared_.schedule.chains.end()) {
+        QC_TRY(addKernel(position).within(quote(kernel.name)));
+      } else {
+        QC_TRY(addChain(chain->second).within(quote(kernel.name)));
+        end = chain->second.loop.end;
+      }
+      for (; position < end; ++position)
+        for (const Observed &observed : completed[position])
+          addShow(observed);
     }
     for (Step &step : steps_)
       if (step.action == Step::JumpIf)
@@ -85,10 +92,27 @@ private:
       if (program_.buffer(store.buffer).role == BufferRole::State &&
           std::exchange(hasUnreadChecks_, false))
         add({.action = Step::Wait});
+    state_.magnitudes.enter(kernel);
     Shader shader(state_);
     Launch launch = writeKernel(shader, position);
     return addLaunch(shader, launch,
                      {kernel.results, launch.algorithm, shared_.schedule.multiplyAdds[position]});
+  }
+
+  Status addChain(const RowChain &chain) {
+    Shader shader(state_, &chain);
+    std::vector<std::string> results;
+    for (size_t position = chain.loop.first; position < chain.loop.end; ++position) {
+      const Kernel &kernel = program_.kernels[position];
+      QC_TRY(checkSize(kernel));
+      state_.magnitudes.enter(kernel);
+      shader.addStage([&] { writeKernel(shader, position); });
+      for (const std::string &name : kernel.results)
+        if (std::ranges::count(results, name) == 0)
+          results.push_back(name);
+    }
+    Launch launch{chain.rows, 1, concat("rows, ", chain.loop.end - chain.loop.first, " kernels")};
+    return addLaunch(shader, launch, {results, launch.algorithm});
   }
 
   Status addLaunch(Shader &shader, const Launch &launch, StepNotes notes) {
@@ -132,6 +156,7 @@ private:
     } else {
       BufferId answer = shared_.placement.addAnswer();
       step.answer = shared_.placement.placeOf(answer).offset;
+      state_.magnitudes.enter(kernel);
       Shader shader(state_);
       Launch launch = writeAnswer(shader, control.value, answer);
       QC_TRY(addLaunch(shader, launch, {{}, launch.algorithm}));
@@ -194,9 +219,8 @@ Result<CompiledImage> compileImage(const Graph &graph, const LoweringOptions &op
                                    const ShaderListener &listener) {
   StandardFloats floats;
   Program program = QC_TRY(lower(graph, options));
-  Schedule schedule = scheduleForVulkan(program);
-  MemoryPlan memory = QC_TRY(planMemory(program));
-  Placement placement(program, memory);
+  Schedule schedule = QC_TRY(scheduleForVulkan(program));
+  Placement placement(program, schedule.memory);
   ImageWriter writer(program);
   ImageState shared{program, schedule, placement, writer, listener};
   CompiledImage compiled{Signature(program), program.sizes};

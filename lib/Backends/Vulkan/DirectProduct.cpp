@@ -81,8 +81,8 @@ DirectTiles chooseTiles(const Shader &shader, const Product &product) {
 }
 
 void writeMultiplyAdd(Shader &shader, const Product &product) {
-  shader.defineType("SUM", nameOf(shader, typeOf(product.sumKind)));
-  shader.defineType("PARTIAL", product.isFloat() ? "float" : "int");
+  shader.defineText("SUM", nameOf(shader, typeOf(product.sumKind)));
+  shader.defineText("PARTIAL", product.isFloat() ? "float" : "int");
   Function body(shader, "PARTIAL multiplyAdd(PARTIAL sum, uint a, uint b)", {});
   if (!product.isFloat()) {
     body.line("return sum + dotBytes(a, b);");

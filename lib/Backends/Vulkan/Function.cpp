@@ -26,7 +26,8 @@ Function::Access Function::accessOf(BufferId buffer, const Exprs &index,
                                     int64_t mostElements) const {
   const Buffer &stored = shader_.program().buffer(buffer);
   LinearIndex offset = stored.layout.offsetOf(index);
-  int64_t count = sizeOf(stored.kind) <= wordBytes ? mostElements : 1;
+  int64_t count =
+      sizeOf(stored.kind) <= wordBytes && !shader_.isInSharedMemory(buffer) ? mostElements : 1;
   for (const auto &[term, stride] : offset.terms)
     count = std::gcd(count, stride);
   for (auto &[term, stride] : offset.terms)
@@ -102,7 +103,11 @@ const Value &Function::valueOf(const Expr &node) {
   } else if (node.op() == ExprOp::Size) {
     text = shader_.nameOf(node, type != GlslType::Int);
   } else if (node.op() == ExprOp::Axis) {
-    text = convert(shader_, {axes_[node.axisPosition()], GlslType::Int}, type);
+    text =
+        convert(shader_,
+                {node.axisPosition() == workgroupAxis ? "groupIndex()" : axes_[node.axisPosition()],
+                 GlslType::Int},
+                type);
   } else if (node.op() == ExprOp::Load) {
     text = declare(typeName, convert(shader_, {load(node), typeOf(node.kind())}, type));
   } else {

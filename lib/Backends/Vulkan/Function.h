@@ -6,6 +6,9 @@
 
 namespace qc::vulkan {
 
+/// In any function, this axis counts the workgroups.
+inline constexpr int workgroupAxis = 3;
+
 class Function {
 public:
   /// `axes` are the names of the ints that stand for the expressions' axes.

@@ -18,6 +18,7 @@ std::optional<Launch> writeTiledProduct(Shader &shader, const Product &product);
 Launch writeDirectProduct(Shader &shader, const Product &product);
 
 /// A kernel's points in the order of the memory that they write, `lanes.size()` to an invocation.
+/// In a chain, they are those of the workgroup's row.
 struct Points {
   Dim count;
   /// For each lane, what stands for each of the kernel's axes. Axis 0 counts the invocations.

@@ -36,10 +36,14 @@ bool gainsFromLanes(const Shader &shader, const Kernel &kernel) {
 
 Launch launchEach(Shader &shader, const Dim &count, std::string_view statement,
                   std::string algorithm) {
-  shader.define("THREADS", mapThreads);
+  shader.useThreads(mapThreads);
   shader.define("POINTS", count);
-  shader << concat("void main() {\n  int point = groupIndex() * THREADS + threadIndex();\n",
-                   "  if (point < POINTS)\n    ", statement, "\n}\n");
+  shader << concat(
+      "void main() {\n",
+      shader.chain()
+          ? "  for (int point = threadIndex(); point < POINTS; point += THREADS)"
+          : "  int point = groupIndex() * THREADS + threadIndex();\n  if (point < POINTS)",
+      "\n    ", statement, "\n}\n");
   return {ceilDiv(count, mapThreads), 1, std::move(algorithm)};
 }
 
@@ -47,6 +51,8 @@ Launch launchEach(Shader &shader, const Dim &count, std::string_view statement,
 
 Points::Points(const Shader &shader, const Kernel &kernel, bool mayJoin) {
   std::vector<int> order = axesInMemoryOrder(shader.program(), kernel);
+  std::vector<int> rows = leadingAxes(kernel, shader.chain() ? shader.chain()->rowRank : 0);
+  std::erase_if(order, [&](int axis) { return std::ranges::count(rows, axis) != 0; });
   Kernel joined{.extents = kernel.extents};
   int64_t width = 1;
   if (mayJoin && !order.empty() && kernel.extents[order.back()].isConstant() &&
@@ -56,6 +62,7 @@ Points::Points(const Shader &shader, const Kernel &kernel, bool mayJoin) {
     joined.extents[order.back()] = length / width;
   }
   Exprs axes(kernel.rank());
+  mergeAxes(kernel, rows, workgroupAxis, axes);
   count = mergeAxes(joined, order, 0, axes);
   lanes.assign(width, axes);
   for (int64_t lane = 0; lane < width && width > 1; ++lane)

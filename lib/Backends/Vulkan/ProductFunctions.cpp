@@ -235,7 +235,7 @@ void writeFinish(Shader &shader, const Product &product, int64_t widest) {
     lanes.push_back({Expr::axis(Product::RowAxis, product.rows),
                      Expr::axis(Product::GroupAxis, product.groups), column * width + lane});
   shader.define("WIDTH", width);
-  shader.defineType(
+  shader.defineText(
       "RESULT", nameOf(shader, product.blockSize > 0 ? GlslType::Float : typeOf(product.sumKind)));
   Function body(shader, "void finish(int row, int group, int column, RESULT sums[WIDTH])",
                 {"row", "group", "column"});
@@ -248,7 +248,7 @@ void writeFinish(Shader &shader, const Product &product, int64_t widest) {
 Dim writeProductFunctions(Shader &shader, const Product &product, const ProductBlocks &blocks) {
   Dim rowBlocks = ceilDiv(product.rows, blocks.rows);
   Dim columnBlocks = ceilDiv(product.columns, blocks.columns);
-  shader.define("THREADS", blocks.threads);
+  shader.useThreads(blocks.threads);
   shader.define("INPUT_OFFSET", product.input.offset);
   shader.define("WEIGHT_OFFSET", product.weights.offset);
   shader.define("ROWS", product.rows);

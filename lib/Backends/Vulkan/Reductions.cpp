@@ -38,7 +38,8 @@ class ReductionWriter {
 public:
   ReductionWriter(Shader &shader, const Kernel &kernel)
       : shader_(shader), kernel_(kernel), reduction_(std::get<Reduction>(kernel.form)),
-        kind_(reduction_.term.kind()), pointsAreAdjacent_(!readsAlongLastAxis()),
+        kind_(reduction_.term.kind()),
+        pointsAreAdjacent_(!shader.chain() && !readsAlongLastAxis(shader.program(), kernel)),
         points_(shader, kernel, pointsAreAdjacent_), rows_(reduction_.extents) {
     if (!rows_.empty()) {
       rowLength_ = rows_.back();
@@ -55,7 +56,8 @@ public:
     Dim rowTrips = ceilDiv(rowLength_, lanes);
     Dim trips = elementCount(rows_) * rowTrips;
     int64_t segments = segmentsFor(lanes, trips);
-    int64_t threads = std::max<int64_t>(lanes * segments, 64);
+    int64_t threads = shader_.useThreads(std::max<int64_t>(lanes * segments, 64));
+    segments = std::min(segments, threads / lanes);
     int64_t slots = threads / (lanes * segments);
     Dim segmentTrips = ceilDiv(trips, segments);
     bool hasRounds = segmentTrips.bounds().highest > maxTrips;
@@ -63,7 +65,7 @@ public:
                   hasRounds ? max(ceilDiv(segmentTrips, maxTrips), 1) : 1,
                   concat("reduction, ", lanes * segments, " to a point")};
     for (const auto &[name, value] : std::initializer_list<std::pair<const char *, Dim>>{
-             {"THREADS", threads},
+             {"IS_STAGE", shader_.chain() != nullptr},
              {"SLOTS", slots},
              {"LANES", lanes},
              {"SEGMENTS", segments},
@@ -80,7 +82,7 @@ public:
              {"ROUND_TRIPS", maxTrips},
              {"ROUNDS", launch.rounds}})
       shader_.define(name, value);
-    shader_.defineType("TERM", nameOf(shader_, typeOf(kind_)));
+    shader_.defineText("TERM", nameOf(shader_, typeOf(kind_)));
     writeFunctions();
     if (hasRounds)
       writeCarrying(saturatingMul(launch.groups.bounds().highest, threads));
@@ -90,18 +92,6 @@ public:
 
 private:
   int width() const { return static_cast<int>(points_.lanes.size()); }
-
-  bool readsAlongLastAxis() const {
-    int last = kernel_.rank() + static_cast<int>(reduction_.extents.size()) - 1;
-    bool found = false;
-    forEachNode({&reduction_.term, 1}, [&](const Expr &node) {
-      found |= node.op() == ExprOp::Load && shader_.program()
-                                                    .buffer(node.buffer())
-                                                    .layout.offsetOf(node.operands())
-                                                    .strideAlong(last) == 1;
-    });
-    return found;
-  }
 
   /// A float sum or product that has to be the same everywhere cannot be cut.
   int64_t segmentsFor(int64_t lanes, const Dim &trips) const {

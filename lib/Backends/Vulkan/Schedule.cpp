@@ -1,8 +1,5 @@
 #include "Schedule.h"
 
-#include "qc/Kernel/Passes.h"
-#include "qc/Kernel/TileLoops.h"
-
 namespace qc::vulkan {
 namespace {
 
@@ -20,7 +17,7 @@ void putChannelsLast(Program &program, const Kernel &kernel, Contraction::Operan
 
 } // namespace
 
-Schedule scheduleForVulkan(Program &program) {
+Result<Schedule> scheduleForVulkan(Program &program) {
   fuse(program);
   assignLayouts(program,
                 {.hasBorders = false, .needsDepthLast = true, .runAlignment = Product::unitBytes});
@@ -36,6 +33,12 @@ Schedule scheduleForVulkan(Program &program) {
       kernel.form = program.asReduction(*contraction);
     }
   }
+  std::vector<TileLoop> loops;
+  for (const RowChain &chain : formRowChains(program)) {
+    loops.push_back(chain.loop);
+    schedule.chains.emplace(chain.loop.first, chain);
+  }
+  schedule.memory = QC_TRY(planMemory(program, &loops));
   return schedule;
 }
 

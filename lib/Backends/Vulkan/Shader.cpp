@@ -38,25 +38,50 @@ std::string viewName(int64_t bytes, bool isWritten) {
 
 } // namespace
 
+Shader::Shader(PlanState &plan, const RowChain *chain) : plan_(plan), chain_(chain) {
+  if (!chain)
+    return;
+  int64_t most = device().has(IsProcessor) ? Reduction::lanes : device().abilities.threads;
+  threads_ =
+      std::min<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(chain->rowLength / 4, 32)), most);
+  for (const auto &[id, offset] : chain->loop.scratchOffsets) {
+    const Buffer &row = program().buffer(id);
+    sharedNames_.emplace(id, concat("row", sharedNames_.size()));
+    variables_ += concat("shared ", sizeOf(row.kind) > 4 ? "uvec2 " : "uint ", sharedNames_[id],
+                         "[", std::max<int64_t>(row.layout.size, 1), "];\n");
+  }
+}
+
+void Shader::addStage(const std::function<void()> &write) {
+  for (const char *name : {"main", "compute", "SHARERS", "partials", "placeOf", "identity",
+                           "combine", "loadTerms", "finish"})
+    defineText(name, concat(name, stageCount_));
+  write();
+  for (const std::string &name : std::exchange(stageMacros_, {}))
+    text_ += concat("#undef ", name, "\n");
+  ++stageCount_;
+}
+
+int64_t Shader::useThreads(int64_t wanted) { return chain_ ? threads_ : threads_ = wanted; }
+
 std::string Shader::addWord(const Expr &value) {
   words_.push_back(value);
   return concat("arguments.words[", words_.size() - 1, "]");
 }
 
 void Shader::define(std::string_view name, const Dim &value) {
-  if (value.isConstant())
-    macros_ += concat("#define ", name, " ", value.value(), "\n");
-  else
-    variables_ += concat("int ", name, " = int(", addWord(Expr::size(value)), ");\n");
+  defineText(name, value.isConstant() ? concat(value.value()) : nameOf(Expr::size(value), false));
 }
 
-void Shader::defineType(std::string_view name, std::string_view type) {
-  macros_ += concat("#define ", name, " ", type, "\n");
+void Shader::defineText(std::string_view name, std::string_view text) {
+  text_ += concat("#define ", name, " ", text, "\n");
+  stageMacros_.emplace_back(name);
 }
 
 // Users' names stay out of the text.
 std::string Shader::nameOf(const Expr &size, bool isWide) {
-  auto [entry, isNew] = sizeNames_.try_emplace(size, concat("size", sizeNames_.size()));
+  auto &names = isWide ? wideNames_ : sizeNames_;
+  auto [entry, isNew] = names.try_emplace(size, concat("size", words_.size()));
   if (isNew) {
     std::string low = addWord(size);
     variables_ += isWide ? concat("int64_t ", entry->second, " = int64_t(packUint2x32(uvec2(", low,
@@ -74,11 +99,15 @@ size_t Shader::slotOf(BufferId id) {
 }
 
 void Shader::willWrite(BufferId id) {
+  if (isInSharedMemory(id))
+    return;
   size_t slot = slotOf(id);
   uses_[slot].isWritten = true;
 }
 
 std::string Shader::unit(BufferId id, int64_t bytes, std::string_view position) {
+  if (isInSharedMemory(id))
+    return concat(sharedNames_.at(id), "[", position, "]");
   size_t slot = slotOf(id);
   views_.emplace(bytes, uses_[slot].isWritten);
   return concat(viewName(bytes, uses_[slot].isWritten), "(buffer", slot, ").at[", position, "]");
@@ -133,18 +162,22 @@ Result<std::string> Shader::source() {
                          " bytes, past the Vulkan backend's limit of 2 GiB for a tensor");
   if (parts_.contains(Rounding64))
     include(Int64s);
-  define("USES_FLOAT64", parts_.contains(Float64s));
-  define("KEEPS_DENORMALS", device().has(KeepsDenormals));
-  define("HAS_DOT_PRODUCTS", device().has(HasDotProducts));
-  std::string text = concat("#version 460\n", extensions(), macros_, glsl::common, variables_,
-                            bufferDeclarations());
+  std::string text =
+      concat("#version 460\n", extensions(), "#define THREADS ", threads_,
+             "\n#define USES_FLOAT64 ", parts_.contains(Float64s), "\n#define KEEPS_DENORMALS ",
+             device().has(KeepsDenormals), "\n#define HAS_DOT_PRODUCTS ",
+             device().has(HasDotProducts), "\n", glsl::common, variables_, bufferDeclarations());
   if (parts_.contains(Rounding32) || parts_.contains(Denormals))
     text += roundingFor(32);
   if (parts_.contains(Rounding64))
     text += roundingFor(64);
   if (parts_.contains(Denormals))
     text += glsl::denormals;
-  return text + text_;
+  std::vector<std::string> stages(stageCount_);
+  for (int stage = 0; stage < stageCount_; ++stage)
+    stages[stage] = concat("  main", stage, "();\n");
+  return concat(text, text_,
+                chain_ ? concat("void main() {\n", join(stages, "  barrier();\n"), "}\n") : "");
 }
 
 } // namespace qc::vulkan

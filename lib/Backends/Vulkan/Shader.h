@@ -4,6 +4,7 @@
 #include "DeviceClass.h"
 #include "Magnitudes.h"
 #include "Placement.h"
+#include "RowChains.h"
 
 namespace qc::vulkan {
 
@@ -31,19 +32,28 @@ public:
     bool isWritten;
   };
 
-  explicit Shader(PlanState &plan) : plan_(plan) {}
+  /// With a chain, each of its kernels is a stage.
+  explicit Shader(PlanState &plan, const RowChain *chain = nullptr);
 
   PlanState &plan() { return plan_; }
   const Program &program() const { return plan_.program; }
   const DeviceClass &device() const { return plan_.device; }
 
+  const RowChain *chain() const { return chain_; }
+
+  /// What `write` adds gets names of its own, and its main() runs after the stages before it.
+  void addStage(const std::function<void()> &write);
+  /// Defines THREADS. A chain has chosen the number already, and that is returned.
+  int64_t useThreads(int64_t wanted);
   void include(Part part) { parts_.insert(part); }
   /// An int for the text: a macro if it is known, and otherwise an argument.
   void define(std::string_view name, const Dim &value);
-  void defineType(std::string_view name, std::string_view type);
-  /// A variable that holds a named size: an int, or if `isWide` an int64_t.
+  void defineText(std::string_view name, std::string_view text);
+  /// A variable that holds a value over the named sizes: an int, or if `isWide` an int64_t.
   std::string nameOf(const Expr &size, bool isWide);
 
+  /// Such a buffer is read and written one element at a time.
+  bool isInSharedMemory(BufferId id) const { return sharedNames_.contains(id); }
   /// Call it before the first access to the buffer.
   void willWrite(BufferId id);
   /// An lvalue for one unit of `bytes`: a uint8_t, uint16_t, uint, uvec2 or uvec4.
@@ -67,11 +77,16 @@ private:
   std::string bufferDeclarations();
 
   PlanState &plan_;
+  const RowChain *chain_;
+  int64_t threads_ = 0;
+  int stageCount_ = 0;
+  std::vector<std::string> stageMacros_;
   std::set<Part> parts_;
-  std::string macros_;
+
   std::string variables_;
   std::string text_;
-  std::unordered_map<Expr, std::string> sizeNames_;
+  std::unordered_map<Expr, std::string> sizeNames_, wideNames_;
+  std::map<BufferId, std::string> sharedNames_;
   Exprs words_;
   std::vector<Use> uses_;
   std::set<std::pair<int64_t, bool>> views_; // A unit's bytes, and whether it is written.

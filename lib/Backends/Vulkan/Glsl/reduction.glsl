@@ -1,6 +1,7 @@
 // A reduction. LANES * SEGMENTS invocations share each of a group's SLOTS points. A lane takes every
 // LANES-th term of the last axis, and a segment a stretch of the lane's TRIPS. Both are folded in the
-// order that the kernel form defines. Each point is WIDTH neighbouring ones.
+// order that the kernel form defines. Each point is WIDTH neighbouring ones. As a stage of a chain
+// it has one point, in the workgroup's row.
 
 const int SHARERS = LANES * SEGMENTS;
 shared TERM partials[SHARERS > 1 ? THREADS * WIDTH : 1];
@@ -13,7 +14,7 @@ void main() {
   int thread = threadIndex();
   int slot = POINTS_ARE_ADJACENT != 0 ? remainder(thread, SLOTS) : quotient(thread, SHARERS);
   int sharer = POINTS_ARE_ADJACENT != 0 ? quotient(thread, SLOTS) : remainder(thread, SHARERS);
-  int point = groupIndex() * SLOTS + slot;
+  int point = IS_STAGE != 0 ? slot : groupIndex() * SLOTS + slot;
   int lane = remainder(sharer, LANES);
   int first = quotient(sharer, LANES) * SEGMENT_TRIPS;
   int end = point < POINTS ? min(first + SEGMENT_TRIPS, TRIPS) : 0;
