@@ -17,6 +17,10 @@ Status compileModel(const CompileRequest &request, Job &job) {
   Library library = QC_TRY(inFile(request.model, compileLibrary(graph, request.library)));
   if (request.library.backend != "cpu")
     reportHostNodes(library.hostNodes, job);
+  for (const std::string &need : library.deviceNeeds) {
+    job.line("The device must have ", need);
+    job.json["device_needs"].push_back(need);
+  }
   for (const auto &[name, contents] : library.files) {
     std::filesystem::path path = std::filesystem::path(request.output) / name;
     QC_TRY(job.outputs.add(path, contents));

@@ -186,10 +186,10 @@ int qcRun(QcContext *context, const void *const *inputs, void *const *outputs) {
     return fail(*context, QcNullArgument);
   if (hasUnsetDim(*context))
     return fail(*context, QcDimNotSet);
-  StandardFloats floats;
   if (model.launcher)
     return model.launcher->run(context->session, sizesOf(*context), inputs, outputs,
                                &context->failure);
+  StandardFloats floats;
   QcFrame frame{context->arena, model.constants, inputs, outputs,
                 context->arena + model.arenaBytes};
   for (int64_t position = 0; position < model.stepCount; ++position) {

@@ -5,6 +5,7 @@
 
 #include <spirv-tools/libspirv.hpp>
 
+#include <cmath>
 #include <numeric>
 #include <thread>
 
@@ -45,6 +46,16 @@ struct LargeProducts {
     b.output("both", b.conv(given(codes(random, {1, 3, 100, 100}, 1000, UInt16)),
                             b.constant(codes(random, {60, 3, 5, 5}, 0, Int16)), {},
                             {.pads = {2, 2, 2, 2}}));
+    Quantization blocks{Int8,
+                        random.floats({50 * 19}, 0.001F, 0.01F).toVector<float>(),
+                        std::vector<int32_t>(50 * 19),
+                        1,
+                        32,
+                        true,
+                        true};
+    b.output("blocks",
+             b.fullyConnected(given(codes(random, {2, 600}, 9)),
+                              b.constant(random.integers(Type(blocks, {50, 600}), -8, 7))));
     ValueId left = given(codes(random, {3, 500, 70}, -128));
     ValueId right = given(codes(random, {3, 70, 700}, 31));
     b.output("computed", b.quantized(result).matMul(left, right));
@@ -158,6 +169,42 @@ TEST_P(EachUsableShaderSet, NormalizesARowInOneDispatch) {
   }
 }
 
+TEST_P(EachUsableShaderSet, SplitsLongReductionsAndKeepsTheirOrder) {
+  Random random(8);
+  Builder b;
+  ValueId x = b.input("x", {2, 3, Dim::symbol("length", {0, 40'000})});
+  for (const char *op : {"ReduceMax", "ReduceMin"})
+    for (const Ints &axes : {Ints{2}, Ints{0, 1, 2}, Ints{0, 2}})
+      b.output(concat(op, join(axes)), b.op(op, {x}, {{"axes", axes}}));
+  Graph graph = must(b.finish());
+  Runner runner = must(Runner::create(graph, setup));
+  for (int64_t length : {39'999, 7, 0}) {
+    // Which zero wins a tie shows the order.
+    std::vector inputs = {random.floats({2, 3, length})};
+    EXPECT_EQ(must(runner.run(inputs)), run(graph, inputs));
+    for (float &value : inputs[0].mutableValues<float>())
+      value = random.pick({0.0F, -0.0F, NAN});
+    EXPECT_EQ(must(runner.run(inputs)), run(graph, inputs));
+  }
+}
+
+TEST(Vulkan, ChoosesAProductsShaderByThePresentSizes) {
+  Random random(9);
+  Builder b;
+  Type rows(Quantization::perTensor(Int8, 0.01F, 4), {Dim::symbol("n", {1, 4096}), 32});
+  b.output("y", b.fullyConnected(b.input("x", rows), b.constant(codes(random, {1024, 32}, 0))));
+  Graph graph = must(b.finish());
+  Runner runner = must(Runner::create(graph, withShaders("dots")));
+  for (auto [count, algorithm] : {std::pair(3, "tiles"), {1100, "64x64"}, {4000, "128x128"}}) {
+    std::vector inputs = {codes(random, {count, 32}, 4)};
+    EXPECT_EQ(must(runner.run(inputs)), run(graph, inputs, {"cpu"}));
+    std::vector<KernelTime> kernels = must(runner.runTimed(inputs));
+    std::erase_if(kernels, [](const KernelTime &kernel) { return kernel.multiplyAdds == 0; });
+    ASSERT_EQ(kernels.size(), 1);
+    EXPECT_NE(kernels[0].algorithm.find(algorithm), std::string::npos) << kernels[0].algorithm;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Vulkan, EachShaderSet, testing::ValuesIn(shaderSets()),
                          [](const auto &set) { return set.param; });
 INSTANTIATE_TEST_SUITE_P(Vulkan, EachUsableShaderSet, testing::ValuesIn(shaderSets()),
@@ -229,7 +276,8 @@ TEST(Vulkan, RefusesWhatItCannotServe) {
     b.output("y", b.relu(b.input("x", {length})));
     return Runner::create(must(b.finish()), {"vulkan", {.device = device}});
   };
-  EXPECT_TRUE(failsWith(create(1, "no such"), "there is no Vulkan device 'no such'; there are 0"));
+  EXPECT_TRUE(
+      failsWith(create(1, "no such"), "there is no Vulkan device 'no such'; the devices are 0: "));
   EXPECT_TRUE(failsWith(create(1, ":quick"), "there are no shaders called 'quick'"));
   EXPECT_TRUE(failsWith(create(1 << 30, ""), "past the Vulkan backend's limit of 2 GiB"));
   EXPECT_TRUE(create(1, must(listVulkanDevices()).at(0).name));

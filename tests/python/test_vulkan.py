@@ -10,7 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FASHION, ROOT, call, fail, load_results, report, save_model, succeed, value_info
+from helpers import (
+    FASHION,
+    ROOT,
+    call,
+    fail,
+    load_results,
+    report,
+    run_onnxruntime,
+    save_model,
+    succeed,
+    value_info,
+)
 from onnx import helper, numpy_helper
 from PIL import Image
 
@@ -214,9 +225,6 @@ def test_a_modest_device_gives_the_same_bytes(work, faulty, scratch):
     assert {device["shaders"] for device in listed["devices"]} == {"portable"}
     assert call(*run_arguments(work, "out"), env=modest).returncode == 0
     assert_expected(work, scratch / "out")
-    ports = [[value_info(name, [2], np.float64)] for name in "xy"]
-    save_model("model.onnx", [helper.make_node("Neg", ["x"], ["y"])], *ports)
-    assert "lacks" in fail("qc-run", "model.onnx", "--bench", *VULKAN, env=modest)
 
 
 def test_the_pipeline_cache_is_kept_and_never_replaces_another_file(work, scratch):
@@ -225,6 +233,83 @@ def test_the_pipeline_cache_is_kept_and_never_replaces_another_file(work, scratc
         assert call(*run_arguments(work, "out"), env=cached).returncode == 0
         assert_expected(work, scratch / "out")
         Path("cache").write_bytes(damage(Path("cache").read_bytes()))
+    Path("other").touch()
+    assert Path("cache").stat().st_mode == Path("other").stat().st_mode
     Path("cache").write_text("notes")
     assert "not a pipeline cache" in fail(*run_arguments(work, "out"), env=cached)
     assert Path("cache").read_text() == "notes"
+
+
+def test_an_lstm_is_one_submit(faulty, scratch, rng):
+    shapes = {"w": (1, 32, 4), "r": (1, 32, 8)}
+    weights = [
+        numpy_helper.from_array(rng.random(shape, np.float32), name)
+        for name, shape in shapes.items()
+    ]
+    node = helper.make_node("LSTM", ["x", "w", "r"], ["y"], hidden_size=8)
+    save_model(
+        "model.onnx", [node], [value_info("x", [100, 1, 4])], [value_info("y", None)], weights
+    )
+    x = rng.normal(size=(100, 1, 4)).astype(np.float32)
+    np.save("x.npy", x)
+    third_fails = faulty(FAULT=f"vkQueueSubmit 3 {DEVICE_LOST}")
+    done = call(
+        "qc-run", "model.onnx", "--data", "x.npy", "-o", "out", *VULKAN, "--json", env=third_fails
+    )
+    assert json.loads(done.stdout)["host_nodes"] == []
+    expected = run_onnxruntime("model.onnx", {"x": x})[0]
+    np.testing.assert_allclose(load_results(scratch / "out")["x"]["y"], expected, atol=1e-5)
+
+
+def test_a_modest_device_resizes_and_is_told_what_it_lacks(faulty, scratch):
+    scales = numpy_helper.from_array(np.array([1, 2], np.float32), "scales")
+    nodes = [helper.make_node("Resize", ["x", "", "scales"], ["y"], mode="linear")]
+    save_model(
+        "resize.onnx", nodes, [value_info("x", [3, 9])], [value_info("y", [3, 18])], [scales]
+    )
+    assert call("qc-run", "resize.onnx", "--bench", *VULKAN, env=faulty(MODEST="1")).returncode == 0
+    ports = [[value_info(name, [2], np.float64)] for name in "xy"]
+    save_model("model.onnx", [helper.make_node("Add", ["x", "x"], ["y"])], *ports)
+    message = fail("qc-run", "model.onnx", "--bench", *VULKAN, env=faulty(MODEST="1"))
+    assert "lacks float64, in which 'y' is computed" in message
+    assert "must have float64, for 'y'" in succeed("qc-compile", "model.onnx", *VULKAN, "-o", "net")
+
+
+HOST = """
+import ctypes, os, sys
+import numpy as np
+net, libm = ctypes.CDLL("compiled/libnet.so"), ctypes.CDLL("libm.so.6")
+net.net_create.restype, net.net_failure.restype = ctypes.c_void_p, ctypes.c_char_p
+image, logits = np.load(sys.argv[1])["image"], np.zeros(10, np.float32)
+ports = [ctypes.byref(ctypes.c_void_p(array.ctypes.data)) for array in (image, logits)]
+libm.fesetround(0x800)  # Upward.
+context = ctypes.c_void_p(net.net_create(0))
+if os.fork() == 0:
+    refused = net.net_run(context, *ports) != 0 and not net.net_create(0)
+    net.net_destroy(context)
+    os._exit(0 if refused and b"fork" in net.net_failure(None) else 1)
+assert os.wait()[1] == 0 and net.net_run(context, *ports) == 0
+print(logits.tobytes().hex())
+"""
+
+
+def test_a_host_may_fork_and_change_its_rounding(work):
+    sample = min((work / "samples").iterdir())
+    printed = subprocess.check_output([sys.executable, "-c", HOST, sample], cwd=work, timeout=120)
+    expected = load_results(work / "expected")[sample.stem]["logits"]
+    assert bytes.fromhex(printed.decode()) == expected.tobytes()
+
+
+def test_the_check_takes_stacks_and_one_set(work, scratch, rng):
+    for name, shape in ("stack", (11, 1, 1, 28, 28)), ("rows", (2, 1, 28, 28)):
+        np.save(name, rng.random(shape, np.float32))
+        succeed("qc-run", work / "int8.onnx", "--data", f"{name}.npy", "-o", "out")
+        places = ["--data", f"{name}.npy", "--expected", "out", "--device", ":dots"]
+        done = check_on_gpu(work / "compiled/libnet.so", *places)
+        assert (done.returncode, done.stdout.partition(",")[0]) == (0, "dots: 1 of 1 agree")
+
+
+def test_a_device_needs_its_backend(work):
+    assert (
+        "--backend vulkan" in call("qc-run", work / "int8.onnx", "--bench", "--device", "0").stderr
+    )

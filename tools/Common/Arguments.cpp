@@ -283,6 +283,8 @@ void Parser::parse(Arguments arguments) {
   } catch (const CLI::ParseError &error) {
     refuse(error.what());
   }
+  if (!request_.run.compile.device.empty() && request_.run.backend != "vulkan")
+    refuse("--device requires --backend vulkan");
   finishImageOptions();
   request_.samples.states = request_.run.states;
 }

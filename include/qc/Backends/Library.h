@@ -32,6 +32,8 @@ struct Library {
   std::vector<LibraryFile> files;
   /// As Placing::hostNodes.
   std::vector<std::string> hostNodes;
+  /// Each optional feature that a device must have, and the first tensor that needs it.
+  std::vector<std::string> deviceNeeds;
 };
 
 /// For a graph whose free dimensions have ranges (boundDims).

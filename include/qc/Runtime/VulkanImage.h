@@ -130,6 +130,9 @@ struct Plan {
   List<List<uint32_t>> shaders;
   List<Step> steps;
   int64_t arenaBytes = 0;
+  /// The tensors that first need those features, for errors.
+  List<char> firstInInt64;
+  List<char> firstInFloat64;
 };
 
 struct Image {

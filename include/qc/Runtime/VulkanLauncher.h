@@ -51,6 +51,10 @@ Device *openDevice(const char *wanted, Failure &failure);
 void closeDevice(Device *device);
 const DeviceTraits &traitsOf(const Device &device);
 
+/// For a plan whose needs the device does not cover.
+void explainMisfit(const DeviceTraits &device, const Image &image, const Plan &plan,
+                   Failure &failure);
+
 /// Pipelines, and the weights in the device's memory. The image must outlast it; `constants` need
 /// not.
 struct LoadedPlan;

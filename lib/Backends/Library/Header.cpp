@@ -51,7 +51,7 @@ int @_set_dim(@_context *context, const char *name, int64_t size);
 /* Takes the state back to zeros and empty caches, as after @_create. */
 void @_reset(@_context *context);
 
-/* The buffers must not overlap. Allocates nothing, and returns a status. */
+/* The buffers must not overlap. Returns a status. On the CPU it allocates nothing. */
 int @_run(@_context *context, const void *const *inputs, void *const *outputs);
 
 /* Why the context's last run failed, with the node at fault if there is one. Given NULL, it says

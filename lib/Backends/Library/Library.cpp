@@ -36,7 +36,7 @@ Status checkOutputSizesAreKnown(const Graph &graph) {
 struct Contents {
   cpu::CompiledSteps steps;
   std::vector<int64_t> vulkanImage;
-  std::vector<std::string> hostNodes;
+  Library library; ///< With no files yet.
 };
 
 Result<Contents> compileContents(const Graph &graph, const LibraryOptions &options,
@@ -49,7 +49,8 @@ Result<Contents> compileContents(const Graph &graph, const LibraryOptions &optio
   cpu::CompiledSteps ports =
       cpu::emitPorts(graph, options.states, image.signature, image.sizes, target, module);
   ports.constants = std::move(image.constants);
-  return Contents{std::move(ports), std::move(image.words), std::move(image.hostNodes)};
+  return Contents{
+      std::move(ports), std::move(image.words), {{}, image.hostNodes, image.deviceNeeds}};
 }
 
 Result<Library> compileFiles(const Graph &graph, const LibraryOptions &options) {
@@ -65,11 +66,12 @@ Result<Library> compileFiles(const Graph &graph, const LibraryOptions &options) 
   {
     llvm::LLVMContext context;
     llvm::Module module(name, context);
-    auto [compiled, image, hostNodes] = QC_TRY(compileContents(graph, options, target, module));
+    auto [compiled, image, notes] = QC_TRY(compileContents(graph, options, target, module));
     if (compiled.constants.size() > maxConstantBytes)
       return unsupported("its weights take ", compiled.constants.size(),
                          " bytes, past a library's limit of ", maxConstantBytes);
-    library = {{{name + ".h", cpu::writeHeader(compiled, name)}}, hostNodes};
+    library = std::move(notes);
+    library.files.push_back({name + ".h", cpu::writeHeader(compiled, name)});
     QC_TRY(cpu::addInterface(module, compiled, target, name, image));
     object = QC_TRY(cpu::generateCode(module, target, cpu::CodeFormat::Object));
   }

@@ -13,7 +13,8 @@ file(CONFIGURE OUTPUT Glsl.cpp CONTENT "#include \"Glsl.h\"\n\n@definitions@" @O
 
 qc_library(Vulkan
   SOURCES Compile.cpp DirectProduct.cpp Function.cpp ImageWriter.cpp Magnitudes.cpp Maps.cpp
-          Placement.cpp Product.cpp ProductFunctions.cpp Reductions.cpp RowChains.cpp Scalars.cpp Schedule.cpp
+          Placement.cpp Product.cpp ProductFunctions.cpp Reductions.cpp Rewrites.cpp RowChains.cpp
+          Scalars.cpp Schedule.cpp
           Shader.cpp Spirv.cpp TiledProduct.cpp Vulkan.cpp ${CMAKE_CURRENT_BINARY_DIR}/Glsl.cpp
   PUBLIC qc::Graph
   PRIVATE qc::VulkanLauncher glslang::glslang glslang::SPIRV

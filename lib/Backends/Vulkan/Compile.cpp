@@ -61,8 +61,13 @@ public:
       if (step.action == Step::JumpIf)
         step.target = labels_.at(step.target);
     notes = std::move(notes_);
-    return Plan{image_.add(state_.device.name), needs_, image_.add(shaders_), image_.add(steps_),
-                shared_.placement.arenaBytes()};
+    return Plan{image_.add(state_.device.name),
+                needs_,
+                image_.add(shaders_),
+                image_.add(steps_),
+                shared_.placement.arenaBytes(),
+                image_.add(firstUsers_[HasInt64]),
+                image_.add(firstUsers_[HasFloat64])};
   }
 
 private:
@@ -77,11 +82,26 @@ private:
       return writeMap(shader, kernel);
     if (std::holds_alternative<Reduction>(kernel.form))
       return writeReduction(shader, kernel);
-    if (std::holds_alternative<Sequence>(kernel.form))
-      return writeSequence(shader, kernel);
+    return writeSequence(shader, kernel);
+  }
+
+  /// Of several choices, the first that is worthwhile at a run's sizes gets the workgroups.
+  Status addProduct(size_t position) {
     const Product &product = shared_.schedule.products.at(position);
-    std::optional<Launch> tiled = writeTiledProduct(shader, product);
-    return tiled ? *tiled : writeDirectProduct(shader, product);
+    std::vector<ProductChoice> choices = tiledChoices(state_.device, product);
+    choices.push_back({[&](Shader &shader) { return writeDirectProduct(shader, product); }});
+    Dim isLeft = 1;
+    for (auto choice = choices.begin(); isLeft != 0; ++choice) {
+      Shader shader(state_);
+      Launch launch = choice->write(shader);
+      Dim isTaken = min(isLeft, choice->isWorthwhile);
+      isLeft = choice->isWorthwhile == 1 ? 0 : min(isLeft, 1 - choice->isWorthwhile);
+      launch.groups = launch.groups * isTaken;
+      QC_TRY(addLaunch(shader, launch,
+                       {program_.kernels[position].results, launch.algorithm,
+                        shared_.schedule.multiplyAdds[position] * isTaken}));
+    }
+    return {};
   }
 
   Status addKernel(size_t position) {
@@ -93,6 +113,8 @@ private:
           std::exchange(hasUnreadChecks_, false))
         add({.action = Step::Wait});
     state_.magnitudes.enter(kernel);
+    if (std::holds_alternative<Contraction>(kernel.form))
+      return addProduct(position);
     Shader shader(state_);
     Launch launch = writeKernel(shader, position);
     return addLaunch(shader, launch,
@@ -129,6 +151,10 @@ private:
     if (isNew)
       shaders_.push_back(code);
     needs_.features |= shader.features();
+    for (Feature feature : {HasInt64, HasFloat64})
+      if (shader.features() & feature)
+        firstUsers_.try_emplace(feature,
+                                notes.results.empty() ? "a check" : quote(notes.results.back()));
     std::vector<FormulaId> words;
     for (const Expr &word : shader.words())
       words.push_back(image_.formulaOf(word));
@@ -189,6 +215,7 @@ private:
   ImageWriter &image_;
   PlanState state_;
   Abilities needs_;
+  std::map<Feature, std::string> firstUsers_;
   Hazards hazards_;
   std::vector<Step> steps_;
   std::vector<StepNotes> notes_;
@@ -236,6 +263,10 @@ Result<CompiledImage> compileImage(const Graph &graph, const LoweringOptions &op
   compiled.words = writer.finish(image);
   compiled.constants = std::move(placement.constants());
   compiled.hostNodes = std::move(shared.hostNodes);
+  for (auto [type, user] :
+       {std::pair("int64", plans.back().firstInInt64), {"float64", plans.back().firstInFloat64}})
+    if (user.count > 0)
+      compiled.deviceNeeds.push_back(concat(type, ", for ", compiled.image()[user].first));
   return compiled;
 }
 

@@ -26,6 +26,7 @@ struct CompiledImage {
   std::vector<int64_t> words;
   ConstantPool constants;
   std::vector<std::string> hostNodes;
+  std::vector<std::string> deviceNeeds;
   /// Of the last plan.
   std::vector<StepNotes> steps;
 

@@ -61,10 +61,11 @@ DirectTiles chooseTiles(const Shader &shader, const Product &product) {
   int64_t threads = 16;
   if (!device.has(IsProcessor)) {
     // The order of a float sum is fixed where it has to be the same everywhere.
-    bool maySplit =
-        product.isFloat() ? shader.program().allowsFusedMultiplyAdd : product.blockSize == 0;
-    int64_t parts = std::min<int64_t>(ceilDiv(sizes[3], leastPartSteps * tiles.stepLength),
-                                      device.abilities.threads / sideBySide);
+    bool maySplit = !product.isFloat() || shader.program().allowsFusedMultiplyAdd;
+    int64_t partLength =
+        product.blockSize > 0 ? product.blockSize : leastPartSteps * tiles.stepLength;
+    int64_t parts =
+        std::min<int64_t>(ceilDiv(sizes[3], partLength), device.abilities.threads / sideBySide);
     spreadOverGpu(tiles, sizes, maySplit ? parts : 1);
     int64_t tileBytes = tiles.rows * tiles.columns * sizeOf(product.sumKind);
     threads = tiles.parts == 1
@@ -97,18 +98,22 @@ void writeMultiplyAdd(Shader &shader, const Product &product) {
   body.finish();
 }
 
-void writeAddBlock(Shader &shader, const Product &product) {
+void writeBlockFunctions(Shader &shader, const Product &product) {
+  constexpr ElemKind kind = ElemKind::Float32;
   const Program &program = shader.program();
   Expr scale =
       program.load(product.blockScales, axesOver(program.buffer(product.blockScales).shape));
-  Expr total =
-      partial(0, ElemKind::Float32) + cast(ElemKind::Float32, factor(0, ElemKind::Int32)) * scale;
-  Function body(shader, "float addBlock(float total, int sum, int column, int block)",
-                {"column", "block"});
-  body.line("float sums[1] = {total};");
-  body.line("int factors[1] = {sum};");
-  body.line(concat("return ", body.print(total, GlslType::Float), ";"));
-  body.finish();
+  Function scaling(shader, "float scaleBlock(int sum, int column, int block)", {"column", "block"});
+  scaling.line("int factors[1] = {sum};");
+  scaling.line(
+      concat("return ",
+             scaling.print(cast(kind, factor(0, ElemKind::Int32)) * scale, GlslType::Float), ";"));
+  scaling.finish();
+  Function adding(shader, "float addBlock(float total, float scaled)", {});
+  adding.line("float sums[2] = {total, scaled};");
+  adding.line(
+      concat("return ", adding.print(partial(0, kind) + partial(1, kind), GlslType::Float), ";"));
+  adding.finish();
 }
 
 } // namespace
@@ -129,7 +134,7 @@ Launch writeDirectProduct(Shader &shader, const Product &product) {
        tiles.rowSlots * tiles.columnSlots * tiles.parts, tiles.stepLength, tiles.columns});
   writeMultiplyAdd(shader, product);
   if (product.blockSize > 0)
-    writeAddBlock(shader, product);
+    writeBlockFunctions(shader, product);
   shader << glsl::directProduct;
   return {groups, 1,
           concat("product, ", tiles.rows, "x", tiles.columns, " tiles",

@@ -109,7 +109,7 @@ const Value &Function::valueOf(const Expr &node) {
                  GlslType::Int},
                 type);
   } else if (node.op() == ExprOp::Load) {
-    text = declare(typeName, convert(shader_, {load(node), typeOf(node.kind())}, type));
+    text = declare(typeName, load(node));
   } else {
     std::vector<Value> operands;
     for (const Expr &operand : node.operands())
@@ -121,7 +121,11 @@ const Value &Function::valueOf(const Expr &node) {
 
 std::string Function::load(const Expr &node) {
   if (isLocal(node))
-    return concat(isPartial(node) ? "sums[" : "factors[", node.operand(0).value().integer, "]");
+    return convert(
+        shader_,
+        {concat(isPartial(node) ? "sums[" : "factors[", node.operand(0).value().integer, "]"),
+         typeOf(node.kind())},
+        typeOf(node));
   auto planned = loads_.find(node);
   Access access =
       planned != loads_.end() ? planned->second : accessOf(node.buffer(), node.operands(), 1);
@@ -135,6 +139,8 @@ std::string Function::load(const Expr &node) {
   std::string bits = bytes <= wordBytes || size > wordBytes
                          ? units_[unit]
                          : concat(units_[unit], "[", start / wordBytes, "]");
+  if (typeOf(node) != typeOf(node.kind()))
+    return concat("int(", bits, ".x)");
   return fromBits(shader_, node.kind(), bits, start % wordBytes * 8);
 }
 

@@ -13,8 +13,16 @@ Launch writeReduction(Shader &shader, const Kernel &kernel);
 /// Leaves `value` in `answer`, unless it is zero.
 Launch writeAnswer(Shader &shader, const Expr &value, BufferId answer);
 
-/// Gives nothing if the product is too small to gain from shared memory, or is not of integers.
-std::optional<Launch> writeTiledProduct(Shader &shader, const Product &product);
+/// One way to launch a product.
+struct ProductChoice {
+  std::function<Launch(Shader &)> write;
+  /// 1 at the sizes where it is worth taking, and 0 at others.
+  Dim isWorthwhile = 1;
+};
+
+/// The tilings in shared memory that the product is large enough for at some of its sizes, the
+/// largest first. One that is always worth taking ends the list.
+std::vector<ProductChoice> tiledChoices(const DeviceClass &device, const Product &product);
 Launch writeDirectProduct(Shader &shader, const Product &product);
 
 /// A kernel's points in the order of the memory that they write, `lanes.size()` to an invocation.

@@ -3,6 +3,7 @@
 #include "Glsl.h"
 #include "Kernels.h"
 #include "Locals.h"
+#include "Rewrites.h"
 
 #include <bit>
 
@@ -93,14 +94,10 @@ public:
 private:
   int width() const { return static_cast<int>(points_.lanes.size()); }
 
-  /// A float sum or product that has to be the same everywhere cannot be cut.
   int64_t segmentsFor(int64_t lanes, const Dim &trips) const {
     constexpr int64_t leastSegmentTrips = 4;
     constexpr int64_t mostSegments = 64;
-    bool isAssociative = !isFloat(kind_) || reduction_.combine == ExprOp::Min ||
-                         reduction_.combine == ExprOp::Max ||
-                         shader_.program().allowsFusedMultiplyAdd;
-    if (!isAssociative || shader_.device().has(IsProcessor))
+    if (!isAssociative(shader_.program(), reduction_) || shader_.device().has(IsProcessor))
       return 1;
     Extents typical = typicalExtents({points_.count, trips});
     return std::bit_floor<uint64_t>(std::max<int64_t>(

@@ -1,5 +1,7 @@
 #include "Schedule.h"
 
+#include "Rewrites.h"
+
 namespace qc::vulkan {
 namespace {
 
@@ -19,11 +21,13 @@ void putChannelsLast(Program &program, const Kernel &kernel, Contraction::Operan
 
 Result<Schedule> scheduleForVulkan(Program &program) {
   fuse(program);
+  splitLongReductions(program);
   assignLayouts(program,
                 {.hasBorders = false, .needsDepthLast = true, .runAlignment = Product::unitBytes});
   Schedule schedule;
   for (size_t position = 0; position < program.kernels.size(); ++position) {
     Kernel &kernel = program.kernels[position];
+    addIntegersAsIntegers(kernel);
     schedule.multiplyAdds.push_back(multiplyAddsOf(kernel));
     auto *contraction = std::get_if<Contraction>(&kernel.form);
     if (contraction && Product::serves(program, kernel)) {

@@ -50,11 +50,10 @@ public:
       tiling_.steps /= 2;
   }
 
-  bool suits() const {
-    Extents typical = typicalExtents({product_.groups, product_.rows, product_.columns});
+  bool suits(const Extents &sizes) const {
     int64_t groups =
-        typical[0] * ceilDiv(typical[1], tiling_.rows) * ceilDiv(typical[2], tiling_.columns);
-    bool isMostlyFull = 3 * product(typical) >= 2 * groups * tiling_.rows * tiling_.columns;
+        sizes[0] * ceilDiv(sizes[1], tiling_.rows) * ceilDiv(sizes[2], tiling_.columns);
+    bool isMostlyFull = 3 * product(sizes) >= 2 * groups * tiling_.rows * tiling_.columns;
     int64_t lines =
         product_.input.planes * tiling_.rows + product_.weights.planes * tiling_.columns;
     int64_t sharedBytes = std::max(lines * (tiling_.steps + 1), epilogueQuads()) * stepLength +
@@ -62,6 +61,12 @@ public:
     return groups >= tiling_.leastGroups && isMostlyFull &&
            sharedBytes <= device_.abilities.sharedBytes && threads() <= device_.abilities.threads &&
            std::min(tiling_.rows, tiling_.columns) * tiling_.steps >= threads();
+  }
+
+  Dim hasEnoughGroups() const {
+    Dim groups = product_.groups * ceilDiv(product_.rows, tiling_.rows) *
+                 ceilDiv(product_.columns, tiling_.columns);
+    return min(floorDiv(groups, tiling_.leastGroups), 1);
   }
 
   Launch write(Shader &shader) const {
@@ -107,15 +112,23 @@ private:
 
 } // namespace
 
-std::optional<Launch> writeTiledProduct(Shader &shader, const Product &product) {
-  const DeviceClass &device = shader.device();
+std::vector<ProductChoice> tiledChoices(const DeviceClass &device, const Product &product) {
+  std::vector<ProductChoice> choices;
   if (device.has(IsProcessor) || product.isFloat() || product.blockSize > 0 ||
       product.weights.planes > 2)
-    return std::nullopt;
-  for (const Tiling &tiling : device.has(HasMatrices) ? withMatrices : withDots)
-    if (TiledProduct tiled(device, product, tiling); tiled.suits())
-      return tiled.write(shader);
-  return std::nullopt;
+    return choices;
+  Shape sizes = {product.groups, product.rows, product.columns};
+  for (const Tiling &tiling : device.has(HasMatrices) ? withMatrices : withDots) {
+    TiledProduct tiled(device, product, tiling);
+    auto write = [tiled](Shader &shader) { return tiled.write(shader); };
+    if (tiled.suits(typicalExtents(sizes))) {
+      choices.push_back({write});
+      break;
+    }
+    if (tiled.suits(capacityOf(sizes)))
+      choices.push_back({write, tiled.hasEnoughGroups()});
+  }
+  return choices;
 }
 
 } // namespace qc::vulkan

@@ -54,15 +54,15 @@ Result<DeviceClass> classNamed(std::string_view name) {
   return *found;
 }
 
-Result<DeviceClass> classFor(const DeviceTraits &traits, const Choice &choice) {
-  for (DeviceClass each : deviceClasses)
-    if (choice.allows(std::string(each.name).c_str()) && traits.abilities.covers(each.abilities)) {
-      each.abilities.features |= traits.abilities.features & KeepsDenormals;
-      return each;
-    }
-  QC_TRY(classNamed(choice.shaders));
-  return unsupported("the Vulkan device ", quote(traits.name), " cannot run the shaders called ",
-                     quote(choice.shaders));
+/// A class that is asked for by name is refused when its plan is loaded.
+Result<DeviceClass> classFor(const DeviceTraits &traits, std::string_view name) {
+  auto fits = [&](const DeviceClass &each) { return traits.abilities.covers(each.abilities); };
+  // The last class is left for a device that fits none.
+  DeviceClass chosen = name.empty()
+                           ? *std::find_if(deviceClasses.begin(), deviceClasses.end() - 1, fits)
+                           : QC_TRY(classNamed(name));
+  chosen.abilities.features |= traits.abilities.features & KeepsDenormals;
+  return chosen;
 }
 
 class VulkanExecutable : public Executable {
@@ -75,12 +75,13 @@ public:
     const Image &image = compiled_.image();
     const Plan &plan = image[image.plans][0];
     const DeviceTraits &traits = traitsOf(*device_);
-    if (uint32_t lacking = plan.needs.features & ~traits.abilities.features)
-      return unsupported("the model computes in ", lacking & HasInt64 ? "int64" : "float64",
-                         ", which the Vulkan device ", quote(traits.name), " lacks");
+    Failure failure;
+    if (!traits.abilities.covers(plan.needs)) {
+      explainMisfit(traits, image, plan, failure);
+      return errorOf(failure);
+    }
     std::vector<char> constants(image.constantBytes);
     compiled_.constants.moveTo(constants.data());
-    Failure failure;
     plan_.reset(loadPlan(*device_, image, plan, constants.data(), failure));
     session_.reset(plan_ ? openSession(*plan_, failure) : nullptr);
     return session_ ? Status() : OpenDevices::all().noteFailure(device_, failure);
@@ -163,7 +164,7 @@ public:
                                               const CompileOptions &options) const override {
     Choice choice(options.device.c_str());
     std::shared_ptr<Device> device = QC_TRY(OpenDevices::all().open(choice.device));
-    DeviceClass chosen = QC_TRY(classFor(traitsOf(*device), choice));
+    DeviceClass chosen = QC_TRY(classFor(traitsOf(*device), choice.shaders));
     auto executable = std::make_unique<VulkanExecutable>(
         device, QC_TRY(compileImage(
                     graph, {.isReproducible = options.isReproducible, .observed = options.observed},
@@ -197,9 +198,7 @@ Result<std::vector<VulkanDevice>> listVulkanDevices() {
     devices.push_back(
         traits.lacks
             ? VulkanDevice{traits.name, "", traits.lacks}
-            : VulkanDevice{
-                  traits.name,
-                  std::string(QC_TRY(vulkan::classFor(traits, vulkan::Choice(":"))).name)});
+            : VulkanDevice{traits.name, std::string(QC_TRY(vulkan::classFor(traits, "")).name)});
   return devices;
 }
 

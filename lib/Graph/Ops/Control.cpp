@@ -107,18 +107,25 @@ void lowerLoop(NodeLowering &node) {
   std::vector<Stored> state = {graph.allocate("goes on", BufferRole::Variable, flagType)};
   for (size_t i = 0; i < carried; ++i)
     state.push_back(asVariable(node, node.result(i)));
-  for (size_t i = 0; i < state.size(); ++i)
+  // Without its flag the loop depends on sizes alone, so a device need not be asked in each round.
+  const Graph &body = *node.node().bodies[0];
+  Expr starts = node.read(0, {});
+  bool neverStops = starts == Expr::number(ElemKind::Bool, 1) &&
+                    isAlwaysTrue(body.constant(body.outputs()[0].value));
+  size_t firstKept = neverStops ? 1 : 0;
+  for (size_t i = firstKept; i < state.size(); ++i)
     assign(node, node.operand(i), state[i]);
 
   const Shape &trips = node.attributes().shape("trips");
   Dim limit = trips.empty() ? Dim(DimRange::unbounded) : trips[0];
-  Expr rounds =
-      graph.repeat(limit, node.program().load(state[0].buffer, {}), [&](const Expr &round) {
+  Expr rounds = graph.repeat(
+      limit, neverStops ? starts : node.program().load(state[0].buffer, {}),
+      [&](const Expr &round) {
         Stored counter = graph.allocate("round", BufferRole::Temporary, Type(ElemKind::Int64, {}));
         node.add({.stores = {{counter.buffer, {}, round}}});
-        std::vector<Stored> outputs = graph.lowerBody(
-            *node.node().bodies[0], joined(joined({counter}, dropFront(state, 1)),
-                                           dropFront(node.operands(), state.size())));
+        std::vector<Stored> outputs =
+            graph.lowerBody(body, joined(joined({counter}, dropFront(state, 1)),
+                                         dropFront(node.operands(), state.size())));
         for (size_t i = state.size(); i < outputs.size(); ++i) {
           Exprs index = axesOver(outputs[i].type.shape());
           node.add({.extents = outputs[i].type.shape(),
@@ -127,12 +134,12 @@ void lowerLoop(NodeLowering &node) {
         }
         // An output may be another variable of the state, so all are read before any is written.
         std::vector<Stored> next;
-        for (size_t i = 0; i < state.size(); ++i) {
+        for (size_t i = firstKept; i < state.size(); ++i) {
           next.push_back(graph.allocate("next", BufferRole::Temporary, state[i].type));
           assign(node, outputs[i], next.back());
         }
-        for (size_t i = 0; i < state.size(); ++i)
-          graph.copy(next[i], state[i]);
+        for (size_t i = firstKept; i < state.size(); ++i)
+          graph.copy(next[i - firstKept], state[i]);
       });
   if (node.node().results.size() > carried && !node.attributes().text("count_name").empty())
     graph.setSize(node.resultShape(carried)[0], rounds);

@@ -3,9 +3,12 @@
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 namespace qc::vulkan {
 namespace {
+
+pid_t startingProcess = 0;
 
 VkBool32 noteComplaint(VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
                        const VkDebugUtilsMessengerCallbackDataEXT *message, void *api) {
@@ -42,7 +45,21 @@ bool Failure::set(int newStatus, const char *format, ...) {
   return false;
 }
 
+bool isForked() {
+  pid_t starter = __atomic_load_n(&startingProcess, __ATOMIC_RELAXED);
+  return starter != 0 && starter != getpid();
+}
+
+bool isUsable(Failure &failure) {
+  return !isForked() ||
+         failure.set(QcDeviceFailure, "Vulkan cannot be used in the child of a process that has "
+                                      "used it; fork before that, or start a new program");
+}
+
 bool Api::open(Failure &failure) {
+  if (!isUsable(failure))
+    return false;
+  __atomic_store_n(&startingProcess, getpid(), __ATOMIC_RELAXED);
   // It stays loaded: drivers leave threads and exit handlers behind.
   void *loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
   auto find = reinterpret_cast<PFN_vkGetInstanceProcAddr>(

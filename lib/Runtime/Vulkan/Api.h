@@ -41,6 +41,11 @@ T *allocate(int64_t count, Failure &failure) {
   return memory;
 }
 
+/// Whether this process is the child of one that had started Vulkan. A driver's threads and
+/// connections do not survive a fork, so the child must not even free what it has inherited.
+bool isForked();
+bool isUsable(Failure &failure);
+
 /// An instance. With QC_VULKAN_VALIDATE set it runs under the validation layer, and a message from
 /// that fails every later call.
 struct Api {

@@ -32,15 +32,16 @@ const Plan *choosePlan(const Image &image) {
   if (!shared.device)
     return nullptr;
   const DeviceTraits &traits = traitsOf(*shared.device);
+  const Plan *last = nullptr;
   for (const Plan &plan : image[image.plans])
-    if (choice.allows(image[plan.name].first) && traits.abilities.covers(plan.needs))
+    if (choice.allows(image[plan.name].first) && traits.abilities.covers((last = &plan)->needs))
       return &plan;
-  if (choice.shaders[0] != '\0')
-    shared.failure.set(QcNoDevice, "the Vulkan device '%s' cannot run shaders called '%s'",
-                       traits.name, choice.shaders);
+  if (last)
+    explainMisfit(traits, image, *last, shared.failure);
   else
-    shared.failure.set(QcNoDevice, "the Vulkan device '%s' lacks the 64-bit numbers of this model",
-                       traits.name);
+    shared.failure.set(QcNoDevice,
+                       "QC_VULKAN_DEVICE names the shaders '%s', and there are none of that name",
+                       choice.shaders);
   return nullptr;
 }
 

@@ -1,5 +1,6 @@
 #include "Device.h"
 
+#include "../Processor.h"
 #include "Pipelines.h"
 
 #include <stdio.h>
@@ -129,6 +130,8 @@ bool Device::submit(VkCommandBuffer commands, VkFence fence, Failure &failure) {
 }
 
 Device *openDevice(const char *wanted, Failure &failure) {
+  // A driver's threads keep the mode of the one that starts them.
+  runtime::StandardFloats floats;
   auto *device = allocate<Device>(1, failure);
   if (!device || device->open(wanted, failure))
     return device;
@@ -137,7 +140,7 @@ Device *openDevice(const char *wanted, Failure &failure) {
 }
 
 void closeDevice(Device *device) {
-  if (device)
+  if (device && !isForked())
     device->close();
   free(device);
 }

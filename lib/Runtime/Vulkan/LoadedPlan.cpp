@@ -1,5 +1,6 @@
 #include "LoadedPlan.h"
 
+#include "../Processor.h"
 #include "Pipelines.h"
 
 #include <string.h>
@@ -51,9 +52,23 @@ bool createPipelines(LoadedPlan &loaded, Failure &failure) {
 
 } // namespace
 
+void explainMisfit(const DeviceTraits &device, const Image &image, const Plan &plan,
+                   Failure &failure) {
+  uint32_t lacking = plan.needs.features & ~device.abilities.features;
+  if (lacking == 0 || (lacking & ~(HasInt64 | HasFloat64)) != 0)
+    failure.set(QcNoDevice, "the Vulkan device '%s' cannot run the shaders called '%s'",
+                device.name, image[plan.name].first);
+  else
+    failure.set(QcNoDevice, "the Vulkan device '%s' lacks %s, in which %s is computed", device.name,
+                lacking & HasInt64 ? "int64" : "float64",
+                image[lacking & HasInt64 ? plan.firstInInt64 : plan.firstInFloat64].first);
+}
+
 LoadedPlan *loadPlan(Device &device, const Image &image, const Plan &plan, const char *constants,
                      Failure &failure) {
-  auto *loaded = allocate<LoadedPlan>(1, failure);
+  // The driver folds constants as it compiles.
+  runtime::StandardFloats floats;
+  auto *loaded = isUsable(failure) ? allocate<LoadedPlan>(1, failure) : nullptr;
   if (!loaded)
     return nullptr;
   *loaded = {&device, &image, &plan};
@@ -64,7 +79,7 @@ LoadedPlan *loadPlan(Device &device, const Image &image, const Plan &plan, const
 }
 
 void unloadPlan(LoadedPlan *plan) {
-  if (!plan)
+  if (!plan || isForked())
     return;
   const Device &device = *plan->device;
   for (int64_t i = 0; plan->pipelines && i < plan->plan->shaders.count; ++i)

@@ -1,5 +1,6 @@
 #include "Pipelines.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,7 +73,8 @@ struct CacheHeader {
   }
 };
 
-/// Gives memory for free(), or null. `isForeign` says that the path holds something else.
+/// Gives memory for free(), or null. `isForeign` says that the path holds something else, or what
+/// cannot be read.
 char *readCache(const char *path, size_t &size, bool &isForeign) {
   struct stat about{};
   isForeign = stat(path, &about) == 0 && (about.st_size > 0 || !S_ISREG(about.st_mode));
@@ -97,7 +99,8 @@ bool openPipelineCache(Device &device, Failure &failure) {
   bool isForeign = false;
   char *stored = cachePath() ? readCache(cachePath(), info.initialDataSize, isForeign) : nullptr;
   if (isForeign)
-    return failure.set(QcDeviceFailure, "QC_VULKAN_CACHE names '%s', which is not a pipeline cache",
+    return failure.set(QcDeviceFailure,
+                       "QC_VULKAN_CACHE names '%s', which is not a pipeline cache that can be read",
                        cachePath());
   info.pInitialData = stored;
   VkResult result =
@@ -114,10 +117,11 @@ void savePipelineCache(const Device &device) {
   size_t size = 0;
   char draft[PATH_MAX];
   if (!cachePath() || !fetch(size, nullptr) ||
-      snprintf(draft, sizeof(draft), "%s.XXXXXX", cachePath()) >= PATH_MAX)
+      snprintf(draft, sizeof(draft), "%s.%d", cachePath(), getpid()) >= PATH_MAX)
     return;
   auto *bytes = static_cast<char *>(malloc(size));
-  if (int file = bytes && fetch(size, bytes) ? mkstemp(draft) : -1; file >= 0) {
+  constexpr int asNewFile = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+  if (int file = bytes && fetch(size, bytes) ? open(draft, asNewFile, 0666) : -1; file >= 0) {
     CacheHeader header(bytes, size);
     bool isWritten = write(file, &header, sizeof(header)) == sizeof(header) &&
                      write(file, bytes, size) == static_cast<ssize_t>(size);

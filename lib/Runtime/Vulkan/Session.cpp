@@ -1,6 +1,7 @@
 // Runs a plan's steps. The host follows them and records launches until it needs a value that only
 // the device has. Most models need none, so a run is one command buffer and one submit, and the
 // next run with the same sizes submits the same buffer again.
+#include "../Processor.h"
 #include "LoadedPlan.h"
 #include "Sizes.h"
 
@@ -276,7 +277,7 @@ private:
 };
 
 Session *openSession(const LoadedPlan &plan, Failure &failure) {
-  auto *session = allocate<Session>(1, failure);
+  auto *session = isUsable(failure) ? allocate<Session>(1, failure) : nullptr;
   if (!session || session->open(plan, failure))
     return session;
   closeSession(session);
@@ -284,14 +285,15 @@ Session *openSession(const LoadedPlan &plan, Failure &failure) {
 }
 
 void closeSession(Session *session) {
-  if (session)
+  if (session && !isForked())
     session->close();
   free(session);
 }
 
 bool run(Session &session, int64_t *sizes, const void *const *inputs, void *const *outputs,
          const Watcher &watcher, Failure &failure) {
-  return session.run(sizes, inputs, outputs, watcher, failure);
+  runtime::StandardFloats floats;
+  return isUsable(failure) && session.run(sizes, inputs, outputs, watcher, failure);
 }
 
 } // namespace qc::vulkan

@@ -148,7 +148,7 @@ bool chooseDevice(const Api &api, const char *wanted, Survey &chosen, Failure &f
   chosen.handle = nullptr;
   auto consider = [&](uint32_t position, const Survey &survey) {
     size_t length = strlen(listed);
-    snprintf(listed + length, sizeof(listed) - length, "%s%u '%s'", position > 0 ? ", " : "",
+    snprintf(listed + length, sizeof(listed) - length, "%s%u: %s", position > 0 ? ", " : "",
              position, survey.traits.name);
     bool isNamed =
         isNumber ? number == position : strcasestr(survey.traits.name, wanted) != nullptr;
@@ -158,7 +158,8 @@ bool chooseDevice(const Api &api, const char *wanted, Survey &chosen, Failure &f
   if (!forEachDevice(api, failure, consider))
     return false;
   if (!chosen.handle)
-    return failure.set(QcNoDevice, "there is no Vulkan device '%s'; there are %s", wanted, listed);
+    return failure.set(QcNoDevice, "there is no Vulkan device '%s'; the devices are %s", wanted,
+                       listed);
   return !chosen.traits.lacks || failure.set(QcNoDevice, "the Vulkan device '%s' lacks %s",
                                              chosen.traits.name, chosen.traits.lacks);
 }

@@ -14,7 +14,7 @@ const uint ONES = 0x01010101u;
 int inputPlaces[TILE_ROWS][INPUT_PLACES];
 int weightPlaces[TILE_COLUMNS][WEIGHT_PLACES];
 
-void sumSteps(int first, int end, out SUM sums[TILE]) {
+void sumSteps(int first, int end, int stride, out SUM sums[TILE]) {
   PARTIAL products[SCALES][TILE];
   int inputSums[INPUT_PLANES][TILE_ROWS];
   int weightSums[WEIGHT_PLANES][TILE_COLUMNS];
@@ -26,7 +26,7 @@ void sumSteps(int first, int end, out SUM sums[TILE]) {
   [[unroll]] for (int i = 0; i < WEIGHT_PLANES * TILE_COLUMNS; ++i)
     weightSums[i / TILE_COLUMNS][i % TILE_COLUMNS] = 0;
 
-  for (int step = first; step < end; step += PARTS) {
+  for (int step = first; step < end; step += stride) {
     uint masks[WORDS];
     uint inputs[TILE_ROWS][INPUT_PLANES * WORDS];
     uint weights[TILE_COLUMNS][WEIGHT_PLANES * WORDS];
@@ -92,20 +92,34 @@ void main() {
 #if BLOCK_STEPS > 0
   [[unroll]] for (int i = 0; i < TILE; ++i)
     results[i] = 0;
-  for (int b = 0; b * BLOCK_STEPS < STEPS; ++b) {
+  // Each part sums a block of the weights. The first then adds them all, in order.
+  const int BLOCKS = (STEPS + BLOCK_STEPS - 1) / BLOCK_STEPS;
+  for (int first = 0; first < BLOCKS; first += PARTS) {
+    int own = min(first + part, BLOCKS - 1);
     SUM sums[TILE];
-    sumSteps(b * BLOCK_STEPS, min((b + 1) * BLOCK_STEPS, STEPS), sums);
-    [[unroll]] for (int i = 0; i < TILE; ++i)
-      results[i] = addBlock(results[i], sums[i],
-                            min(firstColumn + ownColumn + i % TILE_COLUMNS, COLUMNS - 1), b);
+    sumSteps(own * BLOCK_STEPS, min((own + 1) * BLOCK_STEPS, STEPS), 1, sums);
+    [[unroll]] for (int i = 0; i < TILE; ++i) {
+      float scaled = scaleBlock(sums[i], min(firstColumn + ownColumn + i % TILE_COLUMNS, COLUMNS - 1), own);
+      if (PARTS > 1)
+        parts[i * THREADS + threadIndex()] = scaled;
+      else
+        results[i] = addBlock(results[i], scaled);
+    }
+#if PARTS > 1
+    barrier();
+    for (int other = 0; other < min(PARTS, BLOCKS - first) && part == 0; ++other)
+      [[unroll]] for (int i = 0; i < TILE; ++i)
+        results[i] = addBlock(results[i], parts[i * THREADS + other * SLOTS + slot]);
+    barrier();
+#endif
   }
 #else
   bool isInside = firstRow + ownRow < ROWS && firstColumn + ownColumn < COLUMNS;
-  sumSteps(part, isInside ? STEPS : 0, results);
+  sumSteps(part, isInside ? STEPS : 0, PARTS, results);
 #endif
 
   RESULT finished[WIDTH];
-#if PARTS > 1
+#if PARTS > 1 && BLOCK_STEPS == 0
   const int SPAN = COLUMN_SLOTS * TILE_COLUMNS;
   [[unroll]] for (int i = 0; i < TILE; ++i)
     parts[part * SLOTS * TILE + (ownRow + i / TILE_COLUMNS) * SPAN + ownColumn + i % TILE_COLUMNS] =
@@ -124,7 +138,7 @@ void main() {
   }
 #else
   // Moving the results down keeps them in registers, with one copy of the epilogue.
-  [[dont_unroll]] for (int at = 0; at < TILE; at += WIDTH) {
+  [[dont_unroll]] for (int at = 0; at < TILE && part == 0; at += WIDTH) {
     [[unroll]] for (int i = 0; i < WIDTH; ++i)
       finished[i] = results[i];
     [[unroll]] for (int i = WIDTH; i < TILE; ++i)
