@@ -43,7 +43,9 @@ public:
     std::vector<Element> expected;
     for (int64_t i = 0; i < pairCount; ++i) {
       Element value = function(first_[i], second_[i]);
-      expected.push_back(value != value ? std::numeric_limits<Element>::quiet_NaN() : value);
+      expected.push_back(std::isnan(static_cast<double>(value))
+                             ? std::numeric_limits<Element>::quiet_NaN()
+                             : value);
     }
     bool isUnary = op == "Sqrt" || op == "Cast";
     trial_.expectBytes(trial_.op(op, isUnary ? ValueIds{operands_[0]} : operands_, attributes),

@@ -234,6 +234,24 @@ TEST(Vulkan, PutsBarriersOnlyBeforeLaunchesThatDependOnOthers) {
   EXPECT_EQ(barriers, (std::vector{false, true, false, false, true, true}));
 }
 
+TEST(Vulkan, TakesOneDispatchForEachConvolutionOfAResidualNetwork) {
+  Random random(10);
+  Builder b;
+  Quantization grid = Quantization::perTensor(Int8, 0.05F, -128);
+  auto layer = [&](ValueId from, int64_t side) {
+    Tensor weights = codes(random, {16, 16, side, side}, 0);
+    return b.conv(from, b.constant(weights), {}, {.pads = Ints(4, side / 2)});
+  };
+  ValueId x = b.quantize(b.input("x", {1, 16, 9, 9}), grid);
+  for (int block = 0; block < 3; ++block) {
+    ValueId inner = layer(b.quantize(b.relu(layer(x, 3)), grid), 1);
+    x = b.quantize(b.relu(b.add(inner, b.dequantize(x))), grid);
+  }
+  b.output("y", b.dequantize(x));
+  // And one that quantizes the input.
+  EXPECT_EQ(must(compileToShaders(must(b.finish()), "dots")).size(), 3 * 2 + 1);
+}
+
 TEST(Vulkan, NamesTheNodesThatNeedTheHost) {
   Builder b;
   ValueId x = b.input("x", {Dim::symbol("n", {1, 9})});

@@ -35,6 +35,7 @@ namespace qc::vulkan {
 /// Zeroed memory for free(). The runtime has no constructors to run, and no C++ library.
 template <typename T>
 T *allocate(int64_t count, Failure &failure) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a handle is a pointer.
   auto *memory = static_cast<T *>(calloc(count + 1, sizeof(T)));
   if (!memory)
     failure.set(QcOutOfMemory, "out of memory");

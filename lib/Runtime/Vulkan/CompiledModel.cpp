@@ -33,9 +33,13 @@ const Plan *choosePlan(const Image &image) {
     return nullptr;
   const DeviceTraits &traits = traitsOf(*shared.device);
   const Plan *last = nullptr;
-  for (const Plan &plan : image[image.plans])
-    if (choice.allows(image[plan.name].first) && traits.abilities.covers((last = &plan)->needs))
+  for (const Plan &plan : image[image.plans]) {
+    if (!choice.allows(image[plan.name].first))
+      continue;
+    if (traits.abilities.covers(plan.needs))
       return &plan;
+    last = &plan;
+  }
   if (last)
     explainMisfit(traits, image, *last, shared.failure);
   else
