@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-qc_library(Tool SOURCES Common/Arguments.cpp Common/Samples.cpp Common/Tool.cpp
+qc_library(Tool SOURCES Common/Arguments.cpp Common/Readers.cpp Common/Samples.cpp Common/Tool.cpp
   PUBLIC qc::Backends qc::Data qc::Onnx nlohmann_json::nlohmann_json
   PRIVATE CLI11::CLI11)
 target_compile_definitions(qcTool PRIVATE QC_VERSION="${PROJECT_VERSION}")

@@ -1,11 +1,11 @@
 // Every option of every tool. They share one file because CLI11 is slow to compile.
 #include "Arguments.h"
 
+#include "Readers.h"
 #include "qc/Support/Limits.h"
 
 #include <CLI/CLI.hpp>
 
-#include <charconv>
 #include <cmath>
 #include <csignal>
 
@@ -13,71 +13,6 @@ namespace qc::tools {
 namespace {
 
 constexpr int wrongUsage = 2;
-
-/// Reads one value of an option. False means that the value does not have the option's form.
-using Reader = std::function<bool(const std::string &)>;
-
-template <typename T>
-bool readNumber(std::string_view text, T &number) {
-  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
-/// "1x3x224x224"
-bool readExtents(const std::string &text, Extents &extents) {
-  for (size_t start = 0; start <= text.size();) {
-    size_t end = std::min(text.find('x', start), text.size());
-    if (!readNumber(text.substr(start, end - start), extents.emplace_back()) || extents.back() < 1)
-      return false;
-    start = end + 1;
-  }
-  return true;
-}
-
-/// "128" or "1..256"
-bool readRange(std::string_view text, DimRange &range) {
-  size_t dots = text.find("..");
-  return readNumber(text.substr(0, dots), range.lowest) &&
-         readNumber(dots == std::string::npos ? text : text.substr(dots + 2), range.highest) &&
-         range.lowest >= 0 && range.highest >= std::max<int64_t>(range.lowest, 1) &&
-         range.highest <= limits::maxTensorElements;
-}
-
-template <typename T>
-std::optional<Tensor> readNumbers(const std::string &text) {
-  std::vector<T> numbers;
-  for (const std::string &item : CLI::detail::split(text, ','))
-    if (!readNumber(item, numbers.emplace_back()))
-      return std::nullopt;
-  return Tensor::of(numbers.size() == 1 ? Extents() : Extents{std::ssize(numbers)}, numbers);
-}
-
-/// "true", "16000" or "1,1,2.5,2.5". Whole numbers are read as such, which keeps large ones exact.
-std::optional<Tensor> readConstant(const std::string &text) {
-  if (text == "true" || text == "false")
-    return Tensor::scalar(text == "true");
-  std::optional<Tensor> whole = readNumbers<int64_t>(text);
-  return whole ? whole : readNumbers<double>(text);
-}
-
-/// Reads "NAME=VALUE" into `set`. The name may hold any character.
-Reader named(const std::function<bool(const std::string &, const std::string &)> &set) {
-  return [set](const std::string &text) {
-    size_t equals = text.rfind('=');
-    return equals != std::string::npos && set(text.substr(0, equals), text.substr(equals + 1));
-  };
-}
-
-// An empty value is usually an unset shell variable, and must not pass for a missing option.
-Reader into(std::string &target) {
-  return [&target](const std::string &text) { return !(target = text).empty(); };
-}
-Reader into(std::vector<std::string> &target) {
-  return [&target](const std::string &text) { return !target.emplace_back(text).empty(); };
-}
-Reader into(std::vector<float> &target) {
-  return [&target](const std::string &text) { return readNumber(text, target.emplace_back()); };
-}
 
 class Parser {
 public:
