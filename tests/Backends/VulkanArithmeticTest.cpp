@@ -108,9 +108,12 @@ TEST(VulkanArithmetic, KeepsTheDenormalsOfFunctionsAndSums) {
   Graph graph = must(b.finish());
   std::vector inputs = {random.floats({64, 40}, -106, -88)};
   std::vector<Tensor> expected = run(graph, inputs);
-  std::vector<Tensor> actual = run(graph, inputs, {"vulkan", {.isReproducible = true}});
-  for (size_t i = 0; i < expected.size(); ++i)
-    EXPECT_TRUE(hasSameBytes(actual[i], expected[i])) << graph.outputs()[i].name;
+  for (const char *device : {"", ":portable"}) {
+    std::vector<Tensor> actual =
+        run(graph, inputs, {"vulkan", {.isReproducible = true, .device = device}});
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_TRUE(hasSameBytes(actual[i], expected[i])) << graph.outputs()[i].name;
+  }
 }
 
 } // namespace

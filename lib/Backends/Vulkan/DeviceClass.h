@@ -28,6 +28,6 @@ inline constexpr std::array<DeviceClass, 4> deviceClasses = {{
 inline constexpr int64_t maxTrips = 16384;
 
 /// About how many invocations fill a large GPU.
-inline constexpr int64_t ampleThreads = 1 << 16;
+inline constexpr int64_t ampleThreads = 1 << 17;
 
 } // namespace qc::vulkan

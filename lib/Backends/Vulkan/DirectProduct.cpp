@@ -39,7 +39,7 @@ void spreadOverGpu(DirectTiles &tiles, const Extents &sizes, int64_t mostParts) 
   };
   while (tiles.rows > 1 && tileCount() * mostParts < ampleThreads / 4)
     tiles.rows /= 2;
-  while (tiles.columns > 1 && tileCount() * mostParts < ampleThreads / 8)
+  while (tiles.columns > 1 && tileCount() * mostParts < ampleThreads / 16)
     tiles.columns /= 2;
   tiles.parts =
       std::bit_floor<uint64_t>(std::clamp<int64_t>(ampleThreads / tileCount(), 1, mostParts));

@@ -127,6 +127,7 @@ private:
     combine.line("TERM sums[2] = {a, b};");
     Expr both = combined(reduction_, partial(0, kind_), partial(1, kind_));
     combine.line(concat("return ", combine.print(both, type), ";"));
+    shader_.define("GUARDS_SUMS", both.op() == ExprOp::Add && shader_.needsGuard(both));
     combine.finish();
 
     Exprs terms;

@@ -63,19 +63,12 @@ private:
     return concat("(", a, " ", signs.at(op), " ", b, ")");
   }
 
-  bool isGuarded() {
-    bool needsGuard =
-        !shader_.device().has(KeepsDenormals) && shader_.plan().magnitudes.needsGuard(node_);
-    if (needsGuard)
-      shader_.include(Shader::Denormals);
-    return needsGuard;
-  }
-
   std::string plainOrGuarded(ExprOp op, const std::string &a, const std::string &b) {
     static const std::map<ExprOp, std::string_view> names = {
         {Add, "add"},   {Sub, "subtract"},        {Mul, "multiply"},
         {Less, "less"}, {LessEqual, "lessEqual"}, {Equal, "equal"}};
-    return isGuarded() ? concat(names.at(op), "Keeping(", a, ", ", b, ")") : infix(op, a, b);
+    return shader_.needsGuard(node_) ? concat(names.at(op), "Keeping(", a, ", ", b, ")")
+                                     : infix(op, a, b);
   }
 
   std::string onFloats() {
@@ -152,7 +145,7 @@ private:
     if (to == ElemKind::Bool)
       return from == ElemKind::Float32 ? concat("((floatBitsToUint(", x.text, ") << 1) != 0)")
                                        : concat("!(", x.text, " == 0)");
-    if (isFloat(to) && isGuarded())
+    if (isFloat(to) && shader_.needsGuard(node_))
       return concat(to == ElemKind::Float64 ? "widen" : "narrow", "Keeping(", x.text, ")");
     std::string plain = convert(shader_, x, typeOf(node_));
     Range all = Range::full(to);

@@ -64,6 +64,13 @@ void Shader::addStage(const std::function<void()> &write) {
 
 int64_t Shader::useThreads(int64_t wanted) { return chain_ ? threads_ : threads_ = wanted; }
 
+bool Shader::needsGuard(const Expr &node) {
+  bool isNeeded = !device().has(KeepsDenormals) && plan_.magnitudes.needsGuard(node);
+  if (isNeeded)
+    include(Denormals);
+  return isNeeded;
+}
+
 std::string Shader::addWord(const Expr &value) {
   words_.push_back(value);
   return concat("arguments.words[", words_.size() - 1, "]");

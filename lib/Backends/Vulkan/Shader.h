@@ -39,6 +39,8 @@ public:
   const Program &program() const { return plan_.program; }
   const DeviceClass &device() const { return plan_.device; }
 
+  /// Whether the operation has to keep denormals by itself. If so, what it needs is included.
+  bool needsGuard(const Expr &node);
   const RowChain *chain() const { return chain_; }
 
   /// What `write` adds gets names of its own, and its main() runs after the stages before it.

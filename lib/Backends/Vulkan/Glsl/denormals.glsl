@@ -18,10 +18,13 @@ float shrunk(float x) {
                                                      : bits - (64 << 23));
 }
 
+// Above zero and up to 2^-100. Beside anything larger a denormal is less than half of the last place,
+// and no sum of larger numbers is a denormal.
+bool isTiny(uint magnitude) { return magnitude - 1 < (27 << 23); }
+
 float addKeeping(float a, float b) {
   precise float sum = a + b;
-  // Beside 2^-100, a denormal is less than half of the last place.
-  if (max(magnitudeOf(a), magnitudeOf(b)) - 1 < (27 << 23)) {
+  [[dont_flatten]] if (isTiny(max(magnitudeOf(a), magnitudeOf(b)))) {
     precise float large = magnified(a) + magnified(b);
     sum = shrunk(large);
   }
@@ -36,7 +39,7 @@ float multiplyKeeping(float a, float b) {
   precise float product = a * b;
   uint least = min(magnitudeOf(a), magnitudeOf(b));
   // A flushed operand gives zero, or NaN beside an infinity.
-  if (least != 0 && magnitudeOf(product) - 2 * unit32 > infinity32 - 2 * unit32) {
+  [[dont_flatten]] if (least != 0 && magnitudeOf(product) - 2 * unit32 > infinity32 - 2 * unit32) {
     int aExponent, bExponent;
     uint high, low;
     umulExtended(split32(magnitudeOf(a), aExponent) << 8, split32(magnitudeOf(b), bExponent) << 4,

@@ -29,6 +29,7 @@ void main() {
   if (arguments.round > 0)
     takeOver(carrier, sums);
 #endif
+  bool hasMetTiny = arguments.round > 0;
   // A batch of terms is loaded before any is combined, so that the loads wait together.
   for (int start = first; start < end; start += BATCH) {
     TERM terms[BATCH][WIDTH];
@@ -40,6 +41,18 @@ void main() {
       loadTerms(point, HAS_ONE_ROW != 0 ? 0 : quotient(trip, ROW_TRIPS), min(last, ROW_LENGTH - 1),
                 terms[j]);
     }
+#if GUARDS_SUMS && BATCH > 1
+    // Until a tiny term comes, each addition need not wait for a test of the one before.
+    [[unroll]] for (int j = 0; j < BATCH * WIDTH; ++j)
+      hasMetTiny = any(bvec2(hasMetTiny, isTiny(magnitudeOf(terms[j / WIDTH][j % WIDTH]))));
+    [[dont_flatten]] if (!hasMetTiny) {
+      [[unroll]] for (int j = 0; j < BATCH * WIDTH; ++j) {
+        precise float sum = sums[j % WIDTH] + (isReal[j / WIDTH] ? terms[j / WIDTH][j % WIDTH] : 0);
+        sums[j % WIDTH] = sum;
+      }
+      continue;
+    }
+#endif
     [[unroll]] for (int j = 0; j < BATCH; ++j)
       [[unroll]] for (int i = 0; i < WIDTH; ++i)
         sums[i] = combine(sums[i], isReal[j] ? terms[j][i] : identity());
