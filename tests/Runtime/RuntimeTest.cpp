@@ -225,9 +225,9 @@ TEST(Runtime, GivesNoContextWithoutThreadsOrMemory) {
 }
 
 TEST(Runtime, EachStatusHasAText) {
-  for (int status = -1; status <= QcNeedsContext + 1; ++status)
+  for (int status = -1; status <= QcDeviceFailure + 1; ++status)
     EXPECT_EQ(qcStatusText(status) == std::string("unknown status"),
-              status < 0 || status > QcNeedsContext);
+              status < 0 || status > QcDeviceFailure);
 }
 
 } // namespace

@@ -164,6 +164,6 @@ def test_a_seed_gives_the_same_draws_everywhere(tmp_path: Path) -> None:
         files = [tmp_path / file, "--data", tmp_path / "sample.npz", "-o", tmp_path / "out"]
         succeed("qc-run", *files, "--backend", backend)
         draws.append(load_results(tmp_path / "out")["sample"]["y"])
-    assert_same(draws[:1], draws[1:])
+    assert_same(draws[:-1], draws[1:])
     assert draws[0].dtype == np.int32
     assert len(np.unique(draws[0])) > 30

@@ -56,7 +56,8 @@ bool Device::connect(Failure &failure) {
                                          .storageBuffer8BitAccess = true,
                                          .shaderInt8 = has(HasMatrices),
                                          .bufferDeviceAddress = true,
-                                         .vulkanMemoryModel = has(HasMatrices)};
+                                         .vulkanMemoryModel = has(HasMatrices),
+                                         .vulkanMemoryModelDeviceScope = has(HasMatrices)};
   VkPhysicalDeviceVulkan11Features older{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
                                          &newer, true};
   VkPhysicalDeviceFeatures2 core{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,

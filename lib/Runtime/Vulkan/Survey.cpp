@@ -94,7 +94,8 @@ void surveyFeatures(const Api &api, Survey &survey) {
   note(HasInt64, core.features.shaderInt64);
   note(HasFloat64, core.features.shaderFloat64);
   note(HasDotProducts, dots.shaderIntegerDotProduct);
-  note(HasMatrices, newer.vulkanMemoryModel && newer.shaderInt8 && general.subgroupSize == 32 &&
+  note(HasMatrices, newer.vulkanMemoryModel && newer.vulkanMemoryModelDeviceScope &&
+                        newer.shaderInt8 && general.subgroupSize == 32 &&
                         hasByteMatrices(api, survey.handle));
   note(KeepsDenormals, survey.floatControls.shaderDenormPreserveFloat32 &&
                            survey.floatControls.denormBehaviorIndependence !=
