@@ -42,7 +42,12 @@ def main() -> int:
     parser = options.common_parser(__doc__)
     options.add_counts(parser, ("--rounds", 3, "turns that each engine gets"))
     parser.set_defaults(
-        threads=[1], precision=None, all_modes=True, calibration_samples=64, evaluation_samples=2
+        threads=[1],
+        precision=None,
+        all_modes=True,
+        calibration_samples=200,
+        peer_samples=64,
+        evaluation_samples=2,
     )
     arguments = parser.parse_args()
     engines = [QcOnVulkan(arguments.bin, arguments.reuse_quantized), NcnnOnVulkan()]
