@@ -139,7 +139,7 @@ Result<ValueId> Graph::addNode(NodeSpec spec) {
 Status Graph::addOutput(const std::string &outputName, ValueId id) {
   if (indexOf(id) >= values_.size())
     return invalidInput("output ", quote(outputName), " is not a value of this graph");
-  if (outputName.empty() || std::ranges::count(outputs_, outputName, &Output::name) != 0)
+  if (outputName.empty() || !outputNames_.insert(outputName).second)
     return invalidInput("output name ", quote(outputName), " is empty or taken");
   outputs_.push_back({outputName, id});
   return {};

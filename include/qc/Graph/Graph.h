@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace qc {
 
@@ -97,6 +98,7 @@ private:
   std::deque<Node> nodes_;
   ValueIds inputs_;
   std::vector<Output> outputs_;
+  std::unordered_set<std::string> outputNames_;
   std::unordered_map<std::string, ValueId> valuesByName_;
 };
 

@@ -16,6 +16,7 @@ enum class ErrorKind {
   Unsupported,  ///< The input is valid, but qc cannot serve it.
   System,       ///< A file, memory or a thread could not be had.
   Internal,     ///< A bug in qc.
+  Cancelled,    ///< The caller's Progress asked to stop.
 };
 
 /// One line that names the cause, and the file, node or tensor at fault.
