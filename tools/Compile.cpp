@@ -17,6 +17,9 @@ Status compileModel(const CompileRequest &request, Job &job) {
   Library library = QC_TRY(inFile(request.model, compileLibrary(graph, request.library)));
   if (request.library.backend != "cpu")
     reportHostNodes(library.hostNodes, job);
+  if (!library.variants.empty())
+    job.line("Variants, of which the first that a processor can run is used: ", join(library.variants));
+  job.json["variants"] = library.variants;
   for (const std::string &need : library.deviceNeeds) {
     job.line("The device must have ", need);
     job.json["device_needs"].push_back(need);

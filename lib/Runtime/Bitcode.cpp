@@ -1,16 +1,15 @@
 #include "qc/Runtime/Bitcode.h"
 
-asm(".pushsection .rodata\n"
-    ".balign 16\n"
-    "qcX86Begin: .incbin \"" QC_X86_BITCODE "\"\n"
-    "qcX86End:\n"
-    ".balign 16\n"
-    "qcArmBegin: .incbin \"" QC_ARM_BITCODE "\"\n"
-    "qcArmEnd:\n"
-    ".popsection\n");
+#define QC_EMBED(name)                                                                             \
+  asm(".pushsection .rodata\n"                                                                     \
+      ".balign 16\n" #name "Begin: .incbin \"" QC_BITCODE_FOLDER "/" #name ".bc\"\n" #name        \
+      "End:\n"                                                                                     \
+      ".popsection\n");                                                                            \
+  extern "C" __attribute__((visibility("hidden"))) const char name##Begin[], name##End[];          \
+  std::string_view qc::bitcode::name() { return {name##Begin, name##End}; }
 
-extern "C" __attribute__((visibility("hidden"))) const char qcX86Begin[], qcX86End[], qcArmBegin[],
-    qcArmEnd[];
-
-std::string_view qc::x86RuntimeBitcode() { return {qcX86Begin, qcX86End}; }
-std::string_view qc::armRuntimeBitcode() { return {qcArmBegin, qcArmEnd}; }
+QC_EMBED(x86)
+QC_EMBED(aarch64)
+QC_EMBED(arm)
+QC_EMBED(cortexM)
+QC_EMBED(cortexMF)

@@ -1,5 +1,5 @@
 find_package(Threads REQUIRED)
-qc_library(Runtime SOURCES Runtime.cpp PUBLIC Threads::Threads)
+qc_library(Runtime SOURCES Context.cpp Run.cpp PUBLIC Threads::Threads)
 
 find_package(VulkanHeaders REQUIRED CONFIG)
 get_target_property(vulkan_headers Vulkan::Headers INTERFACE_INCLUDE_DIRECTORIES)
@@ -8,35 +8,44 @@ list(TRANSFORM launcher PREPEND Vulkan/)
 qc_library(VulkanLauncher SOURCES ${launcher} PRIVATE Threads::Threads Vulkan::Headers ${CMAKE_DL_LIBS})
 
 # The same sources as bitcode for each target. A compiled model keeps what it uses of them.
-set(includes Runtime.cpp ${launcher})
-list(TRANSFORM includes REPLACE ".+" "#include \"\\0\"\n")
-string(JOIN "" includes ${includes})
-file(CONFIGURE OUTPUT WholeRuntime.cpp CONTENT "@includes@" @ONLY)
 find_program(QC_CLANG clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
 find_path(QC_AARCH64_LIBC_HEADERS sys/auxv.h PATHS /usr/aarch64-linux-gnu/include NO_DEFAULT_PATH
+          REQUIRED)
+find_path(QC_ARM_LIBC_HEADERS sys/auxv.h PATHS /usr/arm-linux-gnueabihf/include NO_DEFAULT_PATH
           REQUIRED)
 # With this in its place, no target needs the headers of a C++ library.
 file(CONFIGURE OUTPUT freestanding/cstdint CONTENT "#include <stdint.h>\n")
 
-function(runtime_bitcode file)
+function(runtime_bitcode name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;OPTIONS")
+  list(TRANSFORM arg_SOURCES REPLACE ".+" "#include \"\\0\"\n")
+  string(JOIN "" includes ${arg_SOURCES})
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "@includes@" @ONLY)
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
   add_custom_command(
-    OUTPUT ${file}
-    COMMAND ${QC_CLANG} ${ARGN} -std=c++20 -O2 -fPIC -fno-exceptions -fno-rtti
-            -fno-threadsafe-statics -nostdinc++ -I${CMAKE_CURRENT_BINARY_DIR}/freestanding
-            -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -idirafter ${vulkan_headers}
-            -MD -MF ${file}.d
-            -emit-llvm -c ${CMAKE_CURRENT_BINARY_DIR}/WholeRuntime.cpp -o ${file}
-    DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/WholeRuntime.cpp
-    DEPFILE ${file}.d
+    OUTPUT ${stem}.bc
+    COMMAND ${QC_CLANG} -std=c++20 -O2 -fno-exceptions -fno-rtti -fno-threadsafe-statics -nostdinc++
+            ${arg_OPTIONS} -I${CMAKE_CURRENT_BINARY_DIR}/freestanding -I${PROJECT_SOURCE_DIR}/include
+            -I${CMAKE_CURRENT_SOURCE_DIR} -MD -MF ${stem}.d -emit-llvm -c ${stem}.cpp -o ${stem}.bc
+    DEPENDS ${stem}.cpp
+    DEPFILE ${stem}.d
     VERBATIM)
+  set(bitcode ${bitcode} ${stem}.bc PARENT_SCOPE)
 endfunction()
 
-set(x86 ${CMAKE_CURRENT_BINARY_DIR}/X86.bc)
-set(arm ${CMAKE_CURRENT_BINARY_DIR}/Arm.bc)
-runtime_bitcode(${x86})
+set(hosted Context.cpp Run.cpp)
+runtime_bitcode(x86 SOURCES ${hosted} ${launcher} OPTIONS -fPIC -idirafter ${vulkan_headers})
 # Outlined atomics would need the compiler's support library.
-runtime_bitcode(${arm} --target=aarch64-linux-gnu -mno-outline-atomics
-                -nostdlibinc -idirafter ${QC_AARCH64_LIBC_HEADERS})
-qc_library(RuntimeBitcode SOURCES Bitcode.cpp ${x86} ${arm})
-set_source_files_properties(Bitcode.cpp PROPERTIES OBJECT_DEPENDS "${x86};${arm}"
-  COMPILE_DEFINITIONS "QC_X86_BITCODE=\"${x86}\";QC_ARM_BITCODE=\"${arm}\"")
+runtime_bitcode(aarch64 SOURCES ${hosted} ${launcher}
+  OPTIONS --target=aarch64-linux-gnu -fPIC -mno-outline-atomics -nostdlibinc
+          -idirafter ${QC_AARCH64_LIBC_HEADERS} -idirafter ${vulkan_headers})
+# It has to run without NEON, to say that there is none.
+runtime_bitcode(arm SOURCES ${hosted}
+  OPTIONS --target=armv7a-linux-gnueabihf -mfpu=vfpv3-d16 -fPIC -nostdlibinc
+          -idirafter ${QC_ARM_LIBC_HEADERS})
+runtime_bitcode(cortexM SOURCES Run.cpp OPTIONS --target=thumbv6m-none-eabi -ffreestanding -Os)
+runtime_bitcode(cortexMF SOURCES Run.cpp OPTIONS --target=thumbv7em-none-eabihf -ffreestanding -Os)
+
+qc_library(RuntimeBitcode SOURCES Bitcode.cpp ${bitcode})
+set_source_files_properties(Bitcode.cpp PROPERTIES OBJECT_DEPENDS "${bitcode}"
+  COMPILE_DEFINITIONS "QC_BITCODE_FOLDER=\"${CMAKE_CURRENT_BINARY_DIR}\"")

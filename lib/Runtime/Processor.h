@@ -7,13 +7,13 @@
 #include "qc/Support/StandardFloats.h"
 
 #include <cpuid.h>
-#else
+#elif __STDC_HOSTED__
 #include <sys/auxv.h>
 #endif
 
 namespace qc::runtime {
 
-constexpr int64_t cacheLine = 64;
+
 
 #ifdef __x86_64__
 
@@ -31,20 +31,54 @@ inline void readFeatures(uint32_t *words) {
     __asm__ volatile("xgetbv" : "=a"(words[QcXcr0]), "=d"(d) : "c"(0));
 }
 
-#elif defined(__aarch64__)
+/// Asking the processor traps in a virtual machine, so the answers are kept. Threads that ask at
+/// the same time store the same ones.
+inline uint32_t featureWord(int word) {
+  static uint32_t known[QcFeatureWords];
+  static bool isKnown;
+  if (!__atomic_load_n(&isKnown, __ATOMIC_ACQUIRE)) {
+    uint32_t words[QcFeatureWords] = {};
+    readFeatures(words);
+    for (int i = 0; i < QcFeatureWords; ++i)
+      __atomic_store_n(&known[i], words[i], __ATOMIC_RELAXED);
+    __atomic_store_n(&isKnown, true, __ATOMIC_RELEASE);
+  }
+  return __atomic_load_n(&known[word], __ATOMIC_RELAXED);
+}
+
+#else
 
 /// Most cores take `yield` as no instruction at all. This one waits about as long as x86's pause.
 inline void relax() { __asm__ volatile("isb"); }
 
-inline void readFeatures(uint32_t *words) {
-  words[QcHwcap] = static_cast<uint32_t>(getauxval(AT_HWCAP));
-  words[QcHwcap2] = static_cast<uint32_t>(getauxval(AT_HWCAP2));
+#if __STDC_HOSTED__
+inline uint32_t featureWord(int word) {
+  return word == QcHwcap ? getauxval(AT_HWCAP) : word == QcHwcap2 ? getauxval(AT_HWCAP2) : 0;
 }
+#else
+/// A Cortex-M tells its features only to privileged code, and firmware is built for one chip.
+inline uint32_t featureWord(int) { return UINT32_MAX; }
+#endif
+
+#ifdef __aarch64__
+inline uint64_t floatMode() { return __builtin_arm_rsr64("fpcr"); }
+inline void setFloatMode(uint64_t mode) { __builtin_arm_wsr64("fpcr", mode); }
+#elif defined(__ARM_FP)
+/// The register's other bits are flags.
+constexpr uint32_t modeBits = 0x07ff9f00;
+inline uint64_t floatMode() { return __builtin_arm_get_fpscr() & modeBits; }
+inline void setFloatMode(uint64_t mode) {
+  __builtin_arm_set_fpscr((__builtin_arm_get_fpscr() & ~modeBits) | mode);
+}
+#else
+inline uint64_t floatMode() { return 0; }
+inline void setFloatMode(uint64_t) {}
+#endif
 
 /// As qc::StandardFloats does for x86: rounds to nearest and keeps denormals while it lives.
 class StandardFloats {
 public:
-  StandardFloats() : saved_(__builtin_arm_rsr64("fpcr")) { change(saved_, standardMode); }
+  StandardFloats() : saved_(floatMode()) { change(saved_, standardMode); }
   ~StandardFloats() { change(standardMode, saved_); }
   StandardFloats(const StandardFloats &) = delete;
   StandardFloats &operator=(const StandardFloats &) = delete;
@@ -55,14 +89,12 @@ private:
   /// Writing the register drains the pipeline.
   static void change(uint64_t from, uint64_t to) {
     if (from != to)
-      __builtin_arm_wsr64("fpcr", to);
+      setFloatMode(to);
   }
 
   uint64_t saved_;
 };
 
-#else
-#error "The runtime is for x86-64 and AArch64 only."
 #endif
 
 } // namespace qc::runtime

@@ -25,7 +25,7 @@ public:
     scratchBytes_ = scratchBytes;
     if (threads == 1)
       return true;
-    workers_ = static_cast<Worker *>(aligned_alloc(cacheLine, threads * sizeof(Worker)));
+    workers_ = static_cast<Worker *>(qcAllocate(threads * sizeof(Worker)));
     if (!workers_)
       return false;
     for (int i = 0; i < threads; ++i)

@@ -442,16 +442,19 @@ CompileRequest parseCompileRequest(Arguments arguments) {
   parser.section("Target");
   parser.choice("--backend", "What runs the model (default: cpu)", request.library.backend,
                 {{"cpu", "cpu"}, {"vulkan", "vulkan"}});
-  parser.option("--target", "TRIPLE", "x86_64-linux-gnu (the default) or aarch64-linux-gnu",
+  parser.option("--target", "TRIPLE",
+                "x86_64-linux-gnu (the default), aarch64-linux-gnu, arm-linux-gnueabihf, "
+                "aarch64-linux-android, x86_64-linux-android, arm-none-eabi or arm-none-eabihf",
                 into(request.library.target));
-  parser.option("--cpu", "NAME",
-                "One of LLVM's processor names (default: native, or generic for AArch64)",
-                into(request.library.cpu));
+  parser.repeatable("--cpu", "NAME,...",
+                "LLVM's names of the processors that get a variant (default: enough for any)",
+                into(request.library.cpus))->delimiter(',');
   parser.option("--sysroot", "DIR", "The root of the target's files, for its C library",
                 into(request.library.sysroot));
-  parser.threadsOption("Changes nothing: NAME_create chooses the threads");
+  parser.threadsOption("1 compiles on one thread. NAME_create chooses those of a run");
   parser.parse(arguments);
   request.library.states = request.run.states;
+  request.library.threads = request.run.compile.threads;
   return request;
 }
 

@@ -10,16 +10,18 @@ struct LibraryOptions {
   std::string name = "net";
   /// "cpu" or "vulkan".
   std::string backend = "cpu";
-  /// "x86_64-linux-gnu" or "aarch64-linux-gnu".
+  /// One of the triples in docs/compiled-models.md.
   std::string target = "x86_64-linux-gnu";
-  /// One of LLVM's names for a processor of the target, or "native". If empty, it is this machine's
-  /// for x86-64, and for AArch64 one with NEON alone. A library for Vulkan then runs on any.
-  std::string cpu;
+  /// LLVM's names for processors of the target, or "native". The library has a variant for each,
+  /// and picks one at load. With none it runs on any processor, and has variants for newer ones.
+  std::vector<std::string> cpus;
   /// The root of the target's files, for the C library that libNAME.so is linked against. If empty,
   /// this machine's own or its cross-compiler's serves.
   std::string sysroot;
   /// These live in the context, and are not among the inputs and outputs of the C interface.
   std::vector<StatePair> states;
+  /// 1 compiles on the calling thread alone. The files do not depend on it.
+  int threads = 0;
 };
 
 struct LibraryFile {
@@ -28,8 +30,10 @@ struct LibraryFile {
 };
 
 struct Library {
-  /// NAME.h, libNAME.a and libNAME.so.
+  /// NAME.h and libNAME.a; for Linux also libNAME.so, and for Cortex-M NAME.o.
   std::vector<LibraryFile> files;
+  /// The newest extension that each uses, as NAME_instructions() gives it. The fastest comes first.
+  std::vector<std::string> variants;
   /// As Placing::hostNodes.
   std::vector<std::string> hostNodes;
   /// Each optional feature that a device must have, and the first tensor that needs it.

@@ -3,9 +3,13 @@
 
 #include <string_view>
 
-namespace qc {
+namespace qc::bitcode {
 
-std::string_view x86RuntimeBitcode();
-std::string_view armRuntimeBitcode();
+std::string_view x86();
+std::string_view aarch64();
+std::string_view arm();
+/// Without a floating-point unit, and with one.
+std::string_view cortexM();
+std::string_view cortexMF();
 
-} // namespace qc
+} // namespace qc::bitcode

@@ -4,7 +4,19 @@
 
 #include "qc/Support/Limits.h"
 
+#include <stddef.h>
 #include <stdint.h>
+
+namespace qc::runtime {
+
+constexpr int64_t cacheLine = 64;
+
+/// With room to align it.
+constexpr int64_t workspaceBytes(int64_t arenaBytes, int64_t scratchBytes) {
+  return arenaBytes + scratchBytes + cacheLine;
+}
+
+} // namespace qc::runtime
 
 extern "C" {
 
@@ -51,8 +63,8 @@ struct QcTensor {
   int64_t blockSize;
 };
 
-/// Where features are listed: x86's registers, and then Linux's words for AArch64. Those of the
-/// other architecture read as 0.
+/// Where features are listed: x86's registers, and then Linux's words for Arm. Those of another
+/// architecture read as 0.
 enum QcFeatureWord {
   QcLeaf1Ecx,
   QcLeaf7Ebx,
@@ -99,6 +111,9 @@ struct QcModel {
   /// Null for the CPU.
   const QcLauncher *launcher;
   const void *deviceImage;
+  /// The newest extension that the steps use, and the same model for an older processor or null.
+  const char *instructions;
+  const QcModel *fallback;
 };
 
 enum QcStatus {
@@ -118,6 +133,9 @@ enum QcStatus {
 
 struct QcContext;
 
+/// The first of a model and its fallbacks that this processor can run, or else the last.
+const QcModel *qcChoose(const QcModel *model);
+const char *qcInstructions(const QcModel *model);
 int qcCheckProcessor(const QcModel *model);
 const char *qcStatusText(int status);
 
@@ -138,7 +156,7 @@ void qcWatch(QcContext *context, void (*afterStep)(void *watcher, int64_t step),
 char *qcArena(const QcContext *context);
 
 /// Runs on the calling thread in the caller's memory, which needs no alignment.
-uint64_t qcWorkspaceSize(const QcModel *model);
+size_t qcWorkspaceSize(const QcModel *model);
 int qcRunIn(const QcModel *model, void *workspace, const void *const *inputs, void *const *outputs);
 
 /// Memory for free(), aligned to a cache line and on huge pages if it is large.

@@ -1,8 +1,8 @@
 qc_library(CPU
-  SOURCES Borders.cpp Compile.cpp Depthwise.cpp DepthwisePairs.cpp DepthwiseTaps.cpp ExprEmitter.cpp
+  SOURCES Borders.cpp Compile.cpp Depthwise.cpp DepthwisePairs.cpp DepthwiseTaps.cpp ExactFloats.cpp ExprEmitter.cpp
           Instructions.cpp Jit.cpp LaneSteps.cpp
           LoopNest.cpp MachineCode.cpp Microkernel.cpp Narrowing.cpp
-          Operations.cpp PackedProduct.cpp PackedWeights.cpp ProductCosts.cpp ProductEpilogue.cpp
+          Operations.cpp PackedProduct.cpp PackedWeights.cpp Platform.cpp ProductCosts.cpp ProductEpilogue.cpp
           ProductPlan.cpp ProductView.cpp Reductions.cpp RoundTrips.cpp SafeRuns.cpp SampleLoops.cpp
           Schedule.cpp StepEmitter.cpp
           StreamedOperands.cpp

@@ -1,9 +1,9 @@
 #include "Compile.h"
 
+#include "MachineCode.h"
 #include "Schedule.h"
 #include "Steps.h"
-#include "qc/Graph/Ports.h"
-#include "qc/Kernel/TileLoops.h"
+
 #include "qc/Support/StandardFloats.h"
 
 namespace qc::cpu {
@@ -119,23 +119,6 @@ private:
   std::map<int64_t, int64_t> labels_;
 };
 
-void emitCompleteTensors(ModuleState &state, const CompiledSteps &compiled) {
-  StepEmitter step(state, completeTensorsFunction, StepEmitter::Returns::Integer);
-  Value *tensor = step.frameField(offsetof(QcFrame, outputs));
-  for (const std::vector<Port> &ports : {compiled.inputs, compiled.outputs})
-    for (const auto &[name, type] : ports) {
-      auto store = [&](size_t offset, const Dim &value) {
-        if (!value.isConstant())
-          step.CreateStore(step.size(max(value, 0)), step.advance(tensor, offset));
-      };
-      for (int axis = 0; axis < type.rank(); ++axis)
-        store(offsetof(QcTensor, shape) + axis * sizeof(int64_t), type.dim(axis));
-      store(offsetof(QcTensor, bytes), elementCount(type.shape()) * sizeOf(type.kind()));
-      tensor = step.advance(tensor, sizeof(QcTensor));
-    }
-  step.CreateRet(step.index(0));
-}
-
 } // namespace
 
 StepShape emitKernel(StepEmitter &step, const Kernel &kernel) {
@@ -149,25 +132,7 @@ StepShape emitKernel(StepEmitter &step, const Kernel &kernel) {
   return depthwise ? *depthwise : emitPackedProduct(step, kernel);
 }
 
-CompiledSteps emitPorts(const Graph &graph, const std::vector<StatePair> &states,
-                        const Signature &signature, const Shape &sizes, const Target &target,
-                        llvm::Module &module) {
-  CompiledSteps compiled{signature, sizes, !states.empty(),
-                         roundUp(std::ssize(sizes) * sizeof(int64_t), MemoryPlan::alignment)};
-  for (ValueId id : givenInputs(graph, states))
-    compiled.inputs.push_back({graph.value(id).name, graph.type(id)});
-  for (const Output &output : graph.outputs())
-    if (!isStateOutput(states, output.name))
-      compiled.outputs.push_back({output.name, graph.type(output.value)});
-  Program sizesAlone{.sizes = sizes};
-  MemoryPlan noMemory;
-  ModuleState state{module, target, sizesAlone, noMemory, compiled.constants};
-  emitCompleteTensors(state, compiled);
-  return compiled;
-}
-
-Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
-                                llvm::Module &module) {
+Result<ScheduledProgram> scheduleGraph(const Graph &graph, LoweringOptions options) {
   StandardFloats floats;
   options.prefersUnsignedCodes = true;
   Program program = QC_TRY(lower(graph, options));
@@ -175,13 +140,25 @@ Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, con
   std::vector<TileLoop> loops =
       formTileLoops(program, [&](const Kernel &kernel) { return tilingLimitsOf(program, kernel); });
   MemoryPlan memory = QC_TRY(planMemory(program, &loops));
-  CompiledSteps compiled =
-      emitPorts(graph, options.states, Signature(program), program.sizes, target, module);
-  compiled.arenaBytes = memory.size;
+  return ScheduledProgram{std::move(program), std::move(loops), std::move(memory)};
+}
+
+CompiledSteps emitSteps(const ScheduledProgram &scheduled, const Target &target,
+                        llvm::Module &module, ConstantPool constants) {
+  StandardFloats floats;
+  setTarget(module, target);
+  const auto &[program, loops, memory] = scheduled;
+  CompiledSteps compiled{Signature(program), program.sizes, memory.size};
+  compiled.constants = std::move(constants);
   ModuleState state{module, target, program, memory, compiled.constants};
   StepList(state, compiled).addKernels(loops);
   compiled.scratchBytes = state.scratchBytes;
   return compiled;
+}
+
+Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
+                                llvm::Module &module) {
+  return emitSteps(QC_TRY(scheduleGraph(graph, std::move(options))), target, module);
 }
 
 } // namespace qc::cpu

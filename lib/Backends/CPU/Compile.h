@@ -5,6 +5,8 @@
 #include "Target.h"
 #include "qc/Graph/Lowering.h"
 #include "qc/Kernel/ConstantPool.h"
+#include "qc/Kernel/Passes.h"
+#include "qc/Kernel/TileLoops.h"
 
 namespace llvm {
 class Module;
@@ -35,33 +37,28 @@ struct Step {
   Dim multiplyAdds;
 };
 
-struct Port {
-  std::string name;
-  Type type;
-};
-
-/// The name of QcModel::completeTensors.
-inline const std::string completeTensorsFunction = "completeTensors";
-
 struct CompiledSteps {
   Signature signature;
   Shape sizes;
-  bool hasState;
   int64_t arenaBytes;
   int64_t scratchBytes = 0;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
   std::vector<Step> steps;
   ConstantPool constants;
 };
 
-/// Adds the steps' functions to `module`.
+/// A graph as kernels, in the form that every processor runs.
+struct ScheduledProgram {
+  Program program;
+  std::vector<TileLoop> loops;
+  MemoryPlan memory;
+};
+
+Result<ScheduledProgram> scheduleGraph(const Graph &graph, LoweringOptions options);
+
+/// Adds the steps' functions to an empty `module`. Their data follows the given `constants`.
+CompiledSteps emitSteps(const ScheduledProgram &scheduled, const Target &target,
+                        llvm::Module &module, ConstantPool constants = {});
 Result<CompiledSteps> emitSteps(const Graph &graph, LoweringOptions options, const Target &target,
                                 llvm::Module &module);
-
-/// For a model whose kernels run elsewhere: no steps, and an arena that holds only the `sizes`.
-CompiledSteps emitPorts(const Graph &graph, const std::vector<StatePair> &states,
-                        const Signature &signature, const Shape &sizes, const Target &target,
-                        llvm::Module &module);
 
 } // namespace qc::cpu

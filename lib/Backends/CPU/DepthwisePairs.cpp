@@ -124,7 +124,7 @@ private:
   /// For one block of channels in one image. A tile also waits for its epilogue to drain.
   double instructions(const TapPairs &pairs, int64_t tileWidth) const {
     constexpr double perPlane = 4, perTile = 16, widening = 8;
-    bool isFused = !isOfBytes() && !step_.target().has("neon") &&
+    bool isFused = !isOfBytes() && !step_.target().hasNeon() &&
                    hasInstruction(step_.target(), Primitive::DotWords);
     double perTerm = isFused ? 2 : 4;
     double epilogue = 2 * perLane_ * instructionCount(Kernel{.stores = stores_}.expressions()) +

@@ -4,6 +4,7 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsARM.h>
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include <bit>
@@ -83,8 +84,9 @@ constexpr std::array table = {
     Row{DotBytes, "i8mm", 128, llvm::Intrinsic::aarch64_neon_usdot, onBytes},
     Row{MultiplyByteMatrices, "i8mm", 128, llvm::Intrinsic::aarch64_neon_usmmla, onBytes},
     Row{DotSignedBytes, "dotprod", 128, llvm::Intrinsic::aarch64_neon_sdot, onBytesSwapped},
-    Row{DotWords, "neon", 128, llvm::Intrinsic::aarch64_neon_smull, wordByWord},
-    Row{RoundToInt, "neon", 128, llvm::Intrinsic::aarch64_neon_fcvtns, withSameLanes},
+    Row{DotWords, "asimd", 128, llvm::Intrinsic::aarch64_neon_smull, wordByWord},
+    Row{RoundToInt, "asimd", 128, llvm::Intrinsic::aarch64_neon_fcvtns, withSameLanes},
+    Row{DotWords, "neon", 128, llvm::Intrinsic::arm_neon_vmulls, wordByWord},
 };
 
 int lanesOf(const Value *value) {
@@ -119,32 +121,65 @@ Value *emitRow(llvm::IRBuilderBase &builder, const Row &row, std::span<Value *co
   return llvm::concatenateVectors(builder, parts);
 }
 
-/// Multiplies `narrowBits` values and adds each pair of neighbours, in lanes twice as wide.
-Value *sumOfProducts(llvm::IRBuilderBase &builder, Value *a, Value *b, int narrowBits) {
-  int count = lanesOf(a) * 32 / narrowBits;
-  auto widen = [&](Value *packed, bool isSigned) {
-    auto *narrow = llvm::FixedVectorType::get(builder.getIntNTy(narrowBits), count);
-    return builder.CreateIntCast(builder.CreateBitCast(packed, narrow),
-                                 narrow->getWithNewBitWidth(2 * narrowBits), isSigned);
-  };
-  Value *products = builder.CreateMul(widen(a, narrowBits != 8), widen(b, true));
+/// Calls an instruction that works on a general register for each lane.
+Value *laneByLane(llvm::IRBuilderBase &builder, llvm::Intrinsic::ID intrinsic,
+                  llvm::ArrayRef<Value *> operands) {
+  Value *result = llvm::PoisonValue::get(operands[0]->getType());
+  for (int lane = 0; lane < lanesOf(result); ++lane) {
+    llvm::SmallVector<Value *> scalars;
+    for (Value *operand : operands)
+      scalars.push_back(builder.CreateExtractElement(operand, lane));
+    result =
+        builder.CreateInsertElement(result, builder.CreateIntrinsic(intrinsic, {}, scalars), lane);
+  }
+  return result;
+}
+
+/// For a processor with no vectors: adds the products of each lane's parts, which have `bits` each.
+Value *addProductsOfParts(llvm::IRBuilderBase &builder, std::span<Value *const> operands, int bits,
+                          bool isSigned) {
+  Value *sum = operands[0];
+  for (int above = 32 - bits; above >= 0; above -= bits) {
+    auto part = [&](Value *lanes, bool hasSign) {
+      Value *raised = builder.CreateShl(lanes, above);
+      return hasSign ? builder.CreateAShr(raised, 32 - bits) : builder.CreateLShr(raised, 32 - bits);
+    };
+    sum = builder.CreateAdd(
+        sum, builder.CreateMul(part(operands[1], isSigned), part(operands[2], true)));
+  }
+  return sum;
+}
+
+Value *asWords(llvm::IRBuilderBase &builder, Value *lanes) {
+  return builder.CreateBitCast(
+      lanes, llvm::FixedVectorType::get(builder.getInt16Ty(), 2 * lanesOf(lanes)));
+}
+
+/// In the form that LLVM turns into one instruction, where there is one.
+Value *multiplyWordPairs(llvm::IRBuilderBase &builder, Value *a, Value *b) {
+  auto *wide = llvm::FixedVectorType::get(builder.getInt32Ty(), 2 * lanesOf(a));
+  Value *products = builder.CreateMul(builder.CreateSExt(asWords(builder, a), wide),
+                                      builder.CreateSExt(asWords(builder, b), wide));
   auto members = [&](int first) {
-    return builder.CreateShuffleVector(products, llvm::createStrideMask(first, 2, count / 2));
+    return builder.CreateShuffleVector(products, llvm::createStrideMask(first, 2, lanesOf(a)));
   };
-  return builder.CreateBitCast(builder.CreateAdd(members(0), members(1)), a->getType());
+  return builder.CreateAdd(members(0), members(1));
+}
+
+Value *multiplyBytePairs(llvm::IRBuilderBase &builder, const Target &target, Value *a, Value *b) {
+  auto products = [&](int part) {
+    return builder.CreateMul(asWords(builder, widenBytes(builder, target, a, part, false)),
+                             asWords(builder, widenBytes(builder, target, b, part, true)));
+  };
+  return builder.CreateBitCast(builder.CreateAdd(products(0), products(1)), a->getType());
 }
 
 Value *dotBytesAsWords(llvm::IRBuilderBase &builder, const Target &target,
                        std::span<Value *const> operands, bool isSigned) {
   Value *sum = operands[0];
-  auto *words = llvm::FixedVectorType::get(builder.getInt16Ty(), 2 * lanesOf(sum));
-  for (int shift : {8, 0}) {
-    auto widened = [&](Value *bytes, bool hasSign) {
-      Value *raised = builder.CreateShl(builder.CreateBitCast(bytes, words), shift);
-      return builder.CreateBitCast(
-          hasSign ? builder.CreateAShr(raised, 8) : builder.CreateLShr(raised, 8), sum->getType());
-    };
-    std::array terms = {sum, widened(operands[1], isSigned), widened(operands[2], true)};
+  for (int part : {0, 1}) {
+    std::array terms = {sum, widenBytes(builder, target, operands[1], part, isSigned),
+                        widenBytes(builder, target, operands[2], part, true)};
     sum = emitPrimitive(builder, target, DotWords, terms);
   }
   return sum;
@@ -171,15 +206,25 @@ Value *expand(llvm::IRBuilderBase &builder, const Target &target, Primitive prim
               std::span<Value *const> operands) {
   switch (primitive) {
   case MultiplyBytePairs:
-    return sumOfProducts(builder, operands[0], operands[1], 8);
+    return multiplyBytePairs(builder, target, operands[0], operands[1]);
   case MultiplyWordPairs:
-    return sumOfProducts(builder, operands[0], operands[1], 16);
+    if (!target.isScalar())
+      return multiplyWordPairs(builder, operands[0], operands[1]);
+    return expand(builder, target, DotWords,
+                  {{llvm::Constant::getNullValue(operands[0]->getType()), operands[0], operands[1]}});
   case DotBytes:
   case DotSignedBytes:
+    if (target.isScalar() && !target.canUse("dsp"))
+      return addProductsOfParts(builder, operands, 8, primitive == DotSignedBytes);
     return dotBytesAsWords(builder, target, operands, primitive == DotSignedBytes);
   case MultiplyByteMatrices:
     return byteMatricesAsDots(builder, target, operands);
   case DotWords:
+    if (target.canUse("dsp"))
+      return laneByLane(builder, llvm::Intrinsic::arm_smlad,
+                        {operands[1], operands[2], operands[0]});
+    if (target.isScalar())
+      return addProductsOfParts(builder, operands, 16, true);
     return builder.CreateAdd(
         operands[0], emitPrimitive(builder, target, MultiplyWordPairs, operands.subspan(1)));
   case RoundToInt:
@@ -214,16 +259,30 @@ Value *emitPrimitive(llvm::IRBuilderBase &builder, const Target &target, Primiti
   return expand(builder, target, primitive, operands);
 }
 
+Value *widenBytes(llvm::IRBuilderBase &builder, const Target &target, Value *lanes, int part,
+                  bool isSigned) {
+  if (target.canUse("dsp"))
+    return laneByLane(
+        builder, isSigned ? llvm::Intrinsic::arm_sxtb16 : llvm::Intrinsic::arm_uxtb16,
+        builder.CreateIntrinsic(lanes->getType(), llvm::Intrinsic::fshr,
+                                {lanes, lanes, llvm::ConstantInt::get(lanes->getType(), 8 * part)}));
+  Value *words = asWords(builder, lanes);
+  words = isSigned    ? builder.CreateAShr(builder.CreateShl(words, part == 0 ? 8 : 0), 8)
+          : part == 0 ? builder.CreateAnd(words, 0xff)
+                      : builder.CreateLShr(words, 8);
+  return builder.CreateBitCast(words, lanes->getType());
+}
+
 std::vector<Value *> emitFence(llvm::IRBuilderBase &builder, const Target &target,
                                std::span<Value *const> vectors) {
-  // An emulation's vectors may not fit a register.
-  if (target.isEmulated())
+  // Here a vector may not fit a register.
+  if (target.isEmulated() || target.isScalar())
     return {vectors.begin(), vectors.end()};
   std::vector<llvm::Type *> types;
   std::string outputs;
   std::string inputs;
   for (Value *vector : vectors) {
-    outputs += concat(types.empty() ? "=" : ",=", target.isArm() ? "w" : "v");
+    outputs += concat(types.empty() ? "=" : ",=", target.hasNeon() ? "w" : "v");
     inputs += concat(",", types.size());
     types.push_back(vector->getType());
   }

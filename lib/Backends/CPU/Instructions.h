@@ -40,6 +40,10 @@ bool hasInstruction(const Target &target, Primitive primitive);
 llvm::Value *emitPrimitive(llvm::IRBuilderBase &builder, const Target &target, Primitive primitive,
                            std::span<llvm::Value *const> operands);
 
+/// Bytes 0 and 2 of each lane as its two words, or with `part` 1 bytes 1 and 3.
+llvm::Value *widenBytes(llvm::IRBuilderBase &builder, const Target &target, llvm::Value *lanes,
+                        int part, bool isSigned);
+
 /// Passes vectors through an empty instruction. LLVM moves no load and no other fence across it,
 /// and does not regroup the additions around it, so a loop keeps its order and its few registers.
 std::vector<llvm::Value *> emitFence(llvm::IRBuilderBase &builder, const Target &target,

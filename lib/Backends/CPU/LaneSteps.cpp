@@ -38,14 +38,10 @@ struct LaneEmitter {
   Value *prepared(Value *input, int part) const {
     if (format.flipsInput)
       return step.CreateXor(input, 0x80808080);
-    if (format.method != WidenedBytes)
-      return input;
-    Value *words = step.CreateBitCast(input, step.typeOf(ElemKind::Int16, 2 * lanes));
-    return step.CreateBitCast(part == 0 ? step.CreateAnd(words, 0xff) : step.CreateLShr(words, 8),
-                              input->getType());
+    return format.method == WidenedBytes ? widenBytes(step, step.target(), input, part, false) : input;
   }
 
-  void addLane(Value *&sum, Value *input, int lane, Value *weights) const {
+void addLane(Value *&sum, Value *input, int lane, Value *weights) const {
     Value *x = step.CreateShuffleVector(input, std::vector<int>(lanes, lane));
     Primitive dot = format.method != Bytes ? Primitive::DotWords
                     : format.flipsInput    ? Primitive::DotSignedBytes

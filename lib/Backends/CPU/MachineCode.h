@@ -11,6 +11,9 @@ namespace qc::cpu {
 
 enum class CodeFormat { Object, Assembly };
 
+/// Gives an empty module the target's sizes and alignments, which emitting needs.
+void setTarget(llvm::Module &module, const Target &target);
+
 Result<std::string> generateCode(llvm::Module &module, const Target &target, CodeFormat format);
 
 } // namespace qc::cpu

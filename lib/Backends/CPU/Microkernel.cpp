@@ -13,7 +13,7 @@ class MicrokernelEmitter {
 public:
   MicrokernelEmitter(StepEmitter &step, const Microkernel &kernel)
       : step_(step), kernel_(kernel), format_(kernel.format), lanes_(step.target().lanes()),
-        columns_(kernel.vectors * lanes_), size_(kernel.rows * kernel.width()),
+        columns_(kernel.storedColumns(lanes_)), size_(kernel.rows * kernel.width()),
         laneType_(step.typeOf(
             format_.method == DotMethod::Floats ? ElemKind::Float32 : ElemKind::Int32, lanes_)),
         sumType_(format_.hasWideSums() ? step.typeOf(ElemKind::Float64, lanes_) : laneType_) {}
@@ -22,20 +22,20 @@ public:
     operands_ = operands;
     for (int row = 0; row < kernel_.rows; ++row)
       rows_.push_back(
-          step_.load(step_.getPtrTy(), step_.advance(operands.rows, row * sizeof(void *))));
+          step_.load(step_.getPtrTy(), step_.pointerAt(operands.rows, row)));
     Cursor at{operands.panels, step_.index(0), operands.ahead};
     repeat(operands.panelCount, at, [&](Value *panel) {
       Value *header = at.weights;
       Value *input = at.input;
       Place sums{step_.advance(operands.sums,
                                step_.CreateNSWMul(panel, step_.index(kernel_.sumsPanelStride))),
-                 kernel_.sumsRowStride, kernel_.twinDistance * kernel_.sumsPanelStride};
+                 kernel_.sumsRowStride, lanes_ * format_.sumBytes(), kernel_.twinDistance * kernel_.sumsPanelStride};
       at.weights = step_.advance(header, format_.headerBytes() * columns_);
       if (format_.hasBlocks)
         sumBlocks(at, sums);
       else
         sumPanel(at, header, sums);
-      at = {step_.advance(header, format_.columnBytes() * columns_),
+      at = {step_.advance(header, kernel_.panelBytes(lanes_)),
             step_.plus(input, kernel_.inputPanelStride), at.ahead};
     });
   }
@@ -53,7 +53,8 @@ private:
   struct Place {
     Value *first;
     int64_t rowStride;
-    int64_t twinStride;
+ int64_t vectorStride;
+ int64_t twinStride;
   };
 
   using Finish = std::function<void(int, Value *)>;
@@ -87,9 +88,9 @@ private:
     int vector = i % kernel_.width();
     return step_.advance(place.first, i / kernel_.width() * place.rowStride +
                                           vector / kernel_.vectors * place.twinStride +
-                                          vector % kernel_.vectors * lanes_ * format_.sumBytes());
+                                          vector % kernel_.vectors * place.vectorStride);
   }
-  Place inPanel(Value *row) const { return {row, 0, kernel_.twinBytes(lanes_)}; }
+  Place inPanel(Value *row) const { return {row, 0, kernel_.vectorBytes(lanes_, format_.sumBytes()), kernel_.twinBytes(lanes_)}; }
   /// Volatile, or LLVM would move a tile into registers that there are not.
   Value *read(const Place &place, int i, llvm::Type *type = nullptr) {
     return step_.CreateAlignedLoad(type ? type : sumType_, addressIn(place, i), llvm::Align(1),
@@ -119,7 +120,7 @@ private:
   void sumBlocks(Cursor &at, const Place &totals) {
     llvm::Type *floats = step_.typeOf(ElemKind::Float32, lanes_);
     Place sums{step_.onStack(llvm::ArrayType::get(sumType_, size_)),
-               kernel_.width() * lanes_ * stepBytes, columns_ * stepBytes};
+               kernel_.width() * lanes_ * stepBytes, lanes_ * stepBytes, kernel_.vectors * lanes_ * stepBytes};
     for (int i = 0; i < size_; ++i)
       write(totals, i, llvm::Constant::getNullValue(floats));
     repeat(format_.segments, at, [&](Value *block) {
@@ -239,12 +240,12 @@ private:
   }
 
   void addRound(Cursor &at, int64_t steps) {
-    int64_t bytes = steps * format_.bytesPerStep() * columns_;
+    int64_t columnBytes = steps * format_.bytesPerStep();
     // The processor follows two streams better by itself.
     int64_t lines =
         kernel_.twinDistance != 0
             ? 0
-            : ceilDiv(bytes + format_.multiplierBytes() * columns_, cacheLine * kernel_.sharers);
+            : ceilDiv((columnBytes + format_.multiplierBytes()) * kernel_.vectors * lanes_, cacheLine * kernel_.sharers);
     for (int64_t position = 0; position < steps; ++position) {
       for (int64_t line = ceilDiv(lines * position, steps); line * steps < lines * (position + 1);
            ++line)
@@ -256,7 +257,7 @@ private:
         addLaneSteps(step_, kernel_, operands, position,
                      std::min<int64_t>(steps - position, lanes_), at.sums);
     }
-    at.weights = step_.advance(at.weights, bytes);
+    at.weights = step_.advance(at.weights, columnBytes * columns_);
     at.input = step_.plus(at.input, steps * stepBytes);
     at.ahead = step_.advance(at.ahead, step_.CreateMul(operands_.aheadPerStep, step_.index(steps)));
   }
@@ -286,8 +287,7 @@ std::string nameOf(const Microkernel &kernel) {
                     format.hasCorrections,
                     format.hasMultipliers,
                     format.isFused,
-                    format.pairsRows,
-                    kernel.rows,
+                    format.pairsRows, format.isStriped, kernel.rows,
                     kernel.vectors,
                     kernel.sumsRowStride,
                     kernel.sumsPanelStride,

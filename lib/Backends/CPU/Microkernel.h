@@ -7,7 +7,7 @@
 
 namespace qc::cpu {
 
-inline constexpr int64_t cacheLine = 64;
+using runtime::cacheLine;
 
 struct Microkernel {
   PanelFormat format;
@@ -26,10 +26,15 @@ struct Microkernel {
 
   /// Registers of sums in a row.
   int width() const { return twinDistance == 0 ? vectors : 2 * vectors; }
-  /// From a panel's weights to its twin's.
-  int64_t twinBytes(int lanes) const {
-    return twinDistance * vectors * lanes * format.columnBytes();
+  /// How many columns lie side by side in memory.
+  int storedColumns(int lanes) const { return format.isStriped ? lanes : vectors * lanes; }
+  /// From one register's weights to the next, where a column has `bytes` in each row.
+  int64_t vectorBytes(int lanes, int64_t bytes) const {
+    return lanes * (format.isStriped ? format.columnBytes() : bytes);
   }
+  int64_t panelBytes(int lanes) const { return vectors * lanes * format.columnBytes(); }
+  /// From a panel's weights to its twin's.
+  int64_t twinBytes(int lanes) const { return twinDistance * panelBytes(lanes); }
 
   struct Operands {
     Value *rows; ///< An array with the address of each row.

@@ -63,7 +63,7 @@ private:
         row = step_.smaller(row, step_.size(rows_ - 1));
       step_.CreateStore(
           ExprEmitter(step_, {{row, firstGroup}}).address(view_.input.buffer, view_.input.index),
-          step_.advance(inputs_, i * sizeof(void *)));
+          step_.pointerAt(inputs_, i));
     }
 
     Value *columns = step_.partOf(columns_, firstColumn, plan_.blockColumns);

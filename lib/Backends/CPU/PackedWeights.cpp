@@ -220,7 +220,9 @@ ProductPlan choosePlan(const Target &target, const ProductView &view) {
   return *best;
 }
 
-PackedWeights packWeights(const Target &target, const ProductView &view, const ProductPlan &plan) {
+PackedWeights packWeights(const Target &target, const ProductView &view, ProductPlan plan) {
+  if (plan.format.isStriped)
+    plan.panelColumns = stripColumns;
   const ProductProblem &problem = view.problem;
   const PanelFormat &format = plan.format;
   int64_t groupBytes = roundUp(problem.columns, target.lanes()) * format.columnBytes();

@@ -18,6 +18,6 @@ struct PackedWeights {
   Tensor tables;
 };
 
-PackedWeights packWeights(const Target &target, const ProductView &view, const ProductPlan &plan);
+PackedWeights packWeights(const Target &target, const ProductView &view, ProductPlan plan);
 
 } // namespace qc::cpu

@@ -30,6 +30,7 @@ enum class DotMethod {
 };
 
 inline constexpr int64_t stepBytes = 4;
+inline constexpr int64_t stripColumns = 16;
 
 /// Registers of weights for each register of sums.
 constexpr int weightParts(DotMethod method) { return method == DotMethod::WidenedBytes ? 2 : 1; }
@@ -67,6 +68,9 @@ struct PanelFormat {
   bool flipsInput = false;
   /// For bytes: one instruction does two steps of two rows by two columns.
   bool pairsRows = false;
+  /// A panel lies as strips of one register's columns, each like a panel of its own. AVX-512 then
+  /// reads the very bytes that 256-bit code does.
+  bool isStriped = false;
 
   /// Words in runs give float64 sums, which hold their integers exactly.
   bool hasWideSums() const { return method == DotMethod::Words && runLength > 0; }

@@ -85,7 +85,7 @@ private:
   double cyclesAt(const Rates &rates, ProductFormat format) const {
     int bits = std::max(format.inputBits, format.weightBits);
     // NEON multiplies half as many words at once, in only one of its units.
-    double bytes = rates.bytes * (target_.has("neon") ? 2 : 1);
+    double bytes = rates.bytes * (target_.hasNeon() ? 2 : 1);
     double words = std::max(rates.words, bytes);
     return (bits == 32 ? rates.floats : bits > 8 ? words : bytes) / target_.lanes();
   }

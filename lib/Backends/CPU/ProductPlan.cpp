@@ -103,15 +103,15 @@ int64_t chooseBlockColumns(const ProductProblem &problem, const ProductPlan &pla
 PanelFormat formatOf(const Target &target, const ProductProblem &problem, DotMethod method,
                      int64_t runLength, const Depth &depth) {
   PanelFormat format{.method = method,
-                     .isFused = method == Floats ? problem.fusesFloats
-                                                 : method != BytePairs &&
-                                                       hasInstruction(target, Primitive::DotWords),
+                     .isFused = method == Floats ? problem.fusesFloats : method == Bytes || (method != BytePairs && hasInstruction(target, Primitive::DotWords)),
                      .runLength = runLength,
                      .segments = depth.segments,
                      .hasBlocks = problem.hasBlocks};
   format.stepsPerSegment = ceilDiv(depth.length, format.weightsPerStep());
-  format.takesLanes = target.has("neon");
-  format.flipsInput = method == Bytes && !hasInstruction(target, Primitive::DotBytes);
+  format.takesLanes = target.hasNeon();
+  format.flipsInput = method == Bytes && hasInstruction(target, Primitive::DotSignedBytes) &&
+                      !hasInstruction(target, Primitive::DotBytes);
+  format.isStriped = target.lanes() == stripColumns && runLength == 0;
   format.pairsRows = method == Bytes && problem.rows > 1 && format.stepsPerSegment > 1 &&
                      hasInstruction(target, Primitive::MultiplyByteMatrices);
   if (method == Words && problem.weightBits <= 8)
@@ -175,7 +175,8 @@ std::vector<PanelFormat> formatsFor(const Target &target, const ProductProblem &
       formats.push_back(formatOf(target, problem, Words, run, problem.depth));
     return formats;
   }
-  if (problem.weightBits <= 8 && (hasInstruction(target, Primitive::DotBytes) ||
+  // Flash is scarce, so a microcontroller keeps plain bytes and widens them as it goes.
+  if (problem.weightBits <= 8 && (target.isScalar() || hasInstruction(target, Primitive::DotBytes) ||
                                   hasInstruction(target, Primitive::DotSignedBytes)))
     return {whole(Bytes)};
   if (problem.weightBits <= 8 && hasInstruction(target, Primitive::MultiplyBytePairs))
@@ -194,13 +195,15 @@ ProductPlan planProduct(const Target &target, const ProductProblem &problem,
   int64_t allVectors = ceilDiv(problem.columns, target.lanes());
   bool isResident = problem.groups * problem.columns * format.columnBytes() <= blockBytes;
   // A few rows wait for memory, and narrow panels can be read two at a time.
-  int64_t widest = std::min<int64_t>(allVectors, allRows <= 2 && !isResident ? 2 : maxPanelVectors);
+  // On AVX-VNNI they also equal AVX-512's strips, so that one library holds them once.
+  bool isNarrow = !isResident && (allRows <= 2 || (target.has("avxvnni") && target.lanes() == 8));
+  int64_t widest = std::min<int64_t>(allVectors, isNarrow ? 2 : maxPanelVectors);
   ProductPlan best{.format = format};
   for (int rows = 1; rows <= std::min<int64_t>(allRows, maxTileRows); ++rows)
     for (int vectors = 1; vectors <= widest; ++vectors) {
       // Other widths would need blocks of too many panels to fill whole epilogues.
       bool fillsEpilogues = vectors <= 4 || vectors == 8 || vectors == allVectors;
-      if (!fillsEpilogues || registersFor(format, rows, vectors) > target.vectorRegisters())
+      if (!fillsEpilogues || (rows * vectors > 1 && registersFor(format, rows, vectors) > target.vectorRegisters()))
         continue;
       auto across = [&](int64_t height) {
         int64_t panels = allVectors / vectors;

@@ -29,7 +29,8 @@ StepEmitter::StepEmitter(ModuleState &state, const std::string &name, llvm::Func
   function_->addFnAttr(llvm::Attribute::NoUnwind);
   // Otherwise a spilled vector may straddle cache lines, depending on where the stack happens to
   // be.
-  function_->addFnAttr("frame-pointer", "all");
+  if (!target().isScalar())
+    function_->addFnAttr("frame-pointer", "all");
   function_->addFnAttr("tune-cpu", target().tunedFor());
   function_->addFnAttr("prefer-vector-width", std::to_string(target().vectorBits()));
   entry_.SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", function_));
@@ -55,12 +56,18 @@ Value *StepEmitter::partOf(const Dim &extent, Value *first, int64_t length) {
 }
 
 Values StepEmitter::split(Value *position, const Shape &extents) {
+    // A 32-bit processor divides 64-bit numbers in a slow function.
+  bool isNarrow = target().platform().pointerBytes() == 4 &&
+                  elementCount(extents).bounds().highest <= UINT32_MAX;
+  llvm::Type *type = isNarrow ? getInt32Ty() : getInt64Ty();
+  position = CreateTrunc(position, type);
   Values parts(extents.size());
   for (size_t axis = extents.size(); axis-- > 1;) {
-    parts[axis] = CreateURem(position, size(extents[axis]));
-    position = CreateUDiv(position, size(extents[axis]));
+    Value *extent = CreateTrunc(size(extents[axis]), type);
+    parts[axis] = CreateZExt(CreateURem(position, extent), getInt64Ty());
+    position = CreateUDiv(position, extent);
   }
-  parts[0] = extents[0] == 1 ? index(0) : position;
+  parts[0] = extents[0] == 1 ? index(0) : CreateZExt(position, getInt64Ty());
   return parts;
 }
 
@@ -88,8 +95,8 @@ Value *StepEmitter::sizeAddress(const Dim &symbol) {
 
 // Addresses are worked out in the entry block, where they serve every loop.
 Value *StepEmitter::frameField(size_t offset) {
-  return entry_.CreateLoad(getPtrTy(),
-                           entry_.CreateConstGEP1_64(getInt8Ty(), function_->getArg(0), offset));
+  return entry_.CreateLoad(getPtrTy(), entry_.CreateConstGEP1_64(getPtrTy(), function_->getArg(0),
+                                                                 offset / sizeof(void *)));
 }
 
 Value *StepEmitter::bufferAddress(BufferId id) {
@@ -153,6 +160,7 @@ Value *StepEmitter::loadEntry(Value *table, Value *position) {
 
 void StepEmitter::prefetch(Value *address) {
   constexpr int toSecondLevel = 2;
+  if (!target().isScalar())
   CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
                   {address, getInt32(0), getInt32(toSecondLevel), getInt32(1)});
 }
@@ -178,7 +186,7 @@ Value *StepEmitter::primitive(Primitive which, std::initializer_list<Value *> op
 }
 
 Value *StepEmitter::addProduct(Value *sum, Value *a, Value *b) {
-  if (program().allowsFusedMultiplyAdd && target().hasFma())
+  if (program().allowsFusedMultiplyAdd && target().canUseFma())
     return CreateIntrinsic(llvm::Intrinsic::fma, {sum->getType()}, {a, b, sum});
   return CreateFAdd(sum, CreateFMul(a, b));
 }
@@ -203,7 +211,7 @@ Values StepEmitter::loop(Value *first, Value *end, const Values &initial, const 
     phi->addIncoming(start, before);
     return phi;
   };
-  llvm::PHINode *position = carry(first);
+    llvm::PHINode *position = carry(first);
   Values carried(initial.size());
   std::ranges::transform(initial, carried.begin(), carry);
 

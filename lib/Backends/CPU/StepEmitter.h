@@ -50,7 +50,9 @@ public:
   Value *size(const Dim &dim);
   /// Where a named size is kept.
   Value *sizeAddress(const Dim &symbol);
+  /// By its offset in this process's QcFrame.
   Value *frameField(size_t offset);
+  Value *pointerAt(Value *array, int position) { return CreateConstGEP1_32(getPtrTy(), array, position); }
   Value *onStack(llvm::Type *type) { return entry_.CreateAlloca(type); }
   /// New memory of the running thread, aligned to a cache line. It lasts for one call of the step,
   /// and may be read MemoryPlan::slack bytes past its end.

@@ -18,7 +18,7 @@ constexpr int64_t maxBandBytes = 128 << 10;
 
 int64_t tallestTile(const Target &target) {
   constexpr int64_t spareRegisters = 4, mostTileRows = 8;
-  return std::min((target.vectorRegisters() - spareRegisters) / 2, mostTileRows);
+  return std::clamp<int64_t>((target.vectorRegisters() - spareRegisters) / 2, 1, mostTileRows);
 }
 
 /// The loops over one band of up to `rows` rows.

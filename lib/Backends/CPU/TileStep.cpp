@@ -40,14 +40,13 @@ public:
       return step_.load(
           step_.typeOf(ElemKind::Int8, bytes * lanes_),
           step_.advance(operands_.weights,
-                        (row * kernel_.vectors + vector % kernel_.vectors) * lanes_ * bytes +
+                        row * kernel_.storedColumns(lanes_) * bytes + vector % kernel_.vectors * kernel_.vectorBytes(lanes_, bytes) +
                             vector / kernel_.vectors * kernel_.twinBytes(lanes_)));
     };
     if (storage == WeightStorage::Plain)
       return asLanes(load(position_ * weightParts(format_.method) + part_, stepBytes));
     if (storage == WeightStorage::Bytes && format_.method == WidenedBytes)
-      return asLanes(step_.CreateAShr(
-          step_.CreateShl(asWords(load(position_, stepBytes)), part_ == 0 ? 8 : 0), 8));
+      return widenBytes(step_, step_.target(), asLanes(load(position_, stepBytes)), part_, true);
     if (storage == WeightStorage::Bytes)
       return asLanes(step_.CreateSExt(load(position_, stepBytes / 2),
                                       step_.typeOf(ElemKind::Int16, 2 * lanes_)));
@@ -71,13 +70,10 @@ private:
   Value *inputOf(int row) {
     Value *address = operands_.inputAddress(step_, row, position_);
     Value *x = step_.CreateVectorSplat(lanes_, step_.load(laneType_->getScalarType(), address));
-    if (format_.method != WidenedBytes)
-      return x;
-    return asLanes(part_ == 0 ? step_.CreateAnd(asWords(x), 0xff)
-                              : step_.CreateLShr(asWords(x), 8));
+    return format_.method == WidenedBytes ? widenBytes(step_, step_.target(), x, part_, false) : x;
   }
 
-  void addTerms(const std::vector<Term> &terms) {
+void addTerms(const std::vector<Term> &terms) {
     Values results;
     for (const Term &term : terms)
       results.push_back(format_.isFused ? multiplyAndAdd(term) : multiply(term));

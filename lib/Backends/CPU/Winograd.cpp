@@ -190,7 +190,7 @@ private:
               step_.advance(inputs_,
                             step_.multiplyAdd(step_.plus(first, i), inputPatchBytes_,
                                               step_.times(stretch, together * inputPointBytes_))),
-              step_.advance(rows_, i * sizeof(void *)));
+              step_.pointerAt(rows_, i));
         Value *sums = step_.advance(
             products_, step_.multiplyAdd(first, productPatchBytes_,
                                          step_.multiplyAdd(stretch, together * productPointBytes_,

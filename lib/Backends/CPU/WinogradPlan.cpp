@@ -44,7 +44,7 @@ WinogradPlan planWith(const Target &target, const WinogradProblem &problem, Wino
                          .input = ElemKind::Int16,
                          .weightBits = 16};
   PanelFormat format = formatsFor(target, product).front();
-  format.hasHeader = false;
+  format.hasHeader = format.isStriped = false;
   plan.product = planProduct(target, product, format);
   plan.product.blockColumns =
       std::min(std::lcm<int64_t>(plan.product.panelColumns, epilogueVectors * target.lanes()),
@@ -71,6 +71,9 @@ Dim WinogradPlan::batchCount(const Dim &count) const {
 }
 
 std::optional<WinogradPlan> planWinograd(const Target &target, const WinogradProblem &problem) {
+  // Its weights would take several times the flash.
+  if (target.isScalar())
+    return std::nullopt;
   std::optional<WinogradPlan> best;
   for (int down : {2, 4})
     for (int across : {2, 4}) {

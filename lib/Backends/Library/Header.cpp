@@ -9,7 +9,7 @@ namespace {
 
 /// @ stands for the model's name, and $ for it in capitals.
 constexpr std::string_view opening =
-    R"(/* A model compiled by qc. Link lib@.a or lib@.so, and -pthread. */
+    R"(/* A model compiled by qc, whose code and weights are in lib@. */
 #ifndef $_H_
 #define $_H_
 
@@ -22,7 +22,7 @@ extern "C" {
 
 )";
 
-constexpr std::string_view declarations = R"(
+constexpr std::string_view types = R"(
 typedef struct @_context @_context;
 
 /* An input or an output. Its elements are dense and row-major. */
@@ -40,7 +40,9 @@ typedef struct @_tensor {
   int64_t quantization_axis;
   int64_t block_size;
 } @_tensor;
+)";
 
+constexpr std::string_view contextFunctions = R"(
 /* Threads: 0 uses all cores, and 1 starts no thread. Returns NULL if memory or threads cannot be
    had, or if @_check_processor fails. Contexts share the weights; each has one caller at a time. */
 @_context *@_create(int threads);
@@ -57,7 +59,9 @@ int @_run(@_context *context, const void *const *inputs, void *const *outputs);
 /* Why the context's last run failed, with the node at fault if there is one. Given NULL, it says
    why @_create last failed. */
 const char *@_failure(const @_context *context);
+)";
 
+constexpr std::string_view otherFunctions = R"(
 /* A run on the calling thread, in @_workspace_size() bytes of the caller's memory. It does not
    serve a model with ranged dimensions or state, or one for Vulkan. */
 size_t @_workspace_size(void);
@@ -70,6 +74,8 @@ const @_tensor *@_output(@_context *context, int index);
 
 /* Whether this machine can run the model: its processor, and for Vulkan its device. */
 int @_check_processor(void);
+/* Which variant of the code this processor runs, such as "avx2". */
+const char *@_instructions(void);
 const char *@_status_text(int status);
 /* The $_ABI_VERSION that the library was made with. */
 int @_abi_version(void);
@@ -121,7 +127,7 @@ Extents sizesOrUnknown(const Shape &shape) {
   return sizes;
 }
 
-std::string writeHeader(const CompiledSteps &model, const std::string &name) {
+std::string writeHeader(const Model &model) {
   constexpr std::array<std::pair<const char *, int>, 14> numbers = {
       {{"ABI_VERSION", abiVersion},
        {"MAX_RANK", limits::maxRank},
@@ -140,9 +146,14 @@ std::string writeHeader(const CompiledSteps &model, const std::string &name) {
   std::string text(opening);
   for (auto [macro, number] : numbers)
     text += concat("#define $_", macro, " ", number, "\n");
-  return fillIn(concat(text, indexMacros("INPUT", model.inputs),
-                       indexMacros("OUTPUT", model.outputs), declarations),
-                name);
+  // Firmware has no allocator, and needs the size for a static array.
+  if (!model.hasContexts())
+    text += concat("#define $_WORKSPACE_SIZE ",
+                   runtime::workspaceBytes(model.contents.arenaBytes, model.contents.variants[0].scratchBytes),
+                   "\n");
+  text += indexMacros("INPUT", model.inputs) + indexMacros("OUTPUT", model.outputs);
+  return fillIn(concat(text, types, model.hasContexts() ? contextFunctions : "", otherFunctions),
+                model.name);
 }
 
 } // namespace qc::cpu

@@ -1,14 +1,13 @@
 // The C header of a compiled model.
 #pragma once
 
-#include "CPU/Compile.h"
+#include "Model.h"
 
 namespace qc::cpu {
 
 inline constexpr int abiVersion = 1;
 
-/// `name` is a C identifier.
-std::string writeHeader(const CompiledSteps &model, const std::string &name);
+std::string writeHeader(const Model &model);
 
 /// -1 for a dimension that varies.
 Extents sizesOrUnknown(const Shape &shape);

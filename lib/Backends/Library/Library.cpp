@@ -1,18 +1,17 @@
-// Compiles a graph to a header, a static library and a shared one.
+// Compiles a graph to a header, a static library and, where the target has them, a shared one.
 #include "qc/Backends/Library.h"
-#include "CPU/MachineCode.h"
 #include "Header.h"
 #include "Interface.h"
 #include "Link.h"
+#include "Variants.h"
 #include "Vulkan/Compile.h"
-
-#include <llvm/IR/Module.h>
+#include "qc/Graph/Ports.h"
+#include "qc/Kernel/Passes.h"
 
 namespace qc {
 namespace {
 
-/// Code reaches its data by 32-bit distances.
-constexpr int64_t maxConstantBytes = int64_t{2000} << 20;
+using namespace cpu;
 
 /// A caller must know how large an output is before the run.
 Status checkOutputSizesAreKnown(const Graph &graph) {
@@ -32,53 +31,90 @@ Status checkOutputSizesAreKnown(const Graph &graph) {
   return {};
 }
 
-/// What goes into a library beside its interface.
-struct Contents {
-  cpu::CompiledSteps steps;
-  std::vector<int64_t> vulkanImage;
-  Library library; ///< With no files yet.
-};
+/// With no allocator there is no context, in which these would live.
+Status checkNeedsNoContext(const Graph &graph, const LibraryOptions &options) {
+  if (!options.states.empty())
+    return unsupported("a model for Cortex-M keeps no state; leave out --state, and give ",
+                       quote(options.states.front().output), " back as an input");
+  if (std::set<std::string> dims = graph.freeDims(); !dims.empty())
+    return unsupported("a model for Cortex-M takes no range; give ", quote(*dims.begin()),
+                       " one size");
+  return {};
+}
 
-Result<Contents> compileContents(const Graph &graph, const LibraryOptions &options,
-                                 const cpu::Target &target, llvm::Module &module) {
-  LoweringOptions lowering{.states = options.states};
-  if (options.backend == "cpu")
-    return Contents{QC_TRY(cpu::emitSteps(graph, lowering, target, module))};
+Result<Contents> compileForVulkan(const Graph &graph, const LibraryOptions &options,
+                                  const Platform &platform, Library &library) {
+  if (platform.system != Platform::System::Linux || platform.pointerBytes() != 8)
+    return unsupported("a library for Vulkan needs 64-bit Linux, not ", platform.triple);
   vulkan::CompiledImage image =
-      QC_TRY(vulkan::compileImage(graph, lowering, vulkan::deviceClasses));
-  cpu::CompiledSteps ports =
-      cpu::emitPorts(graph, options.states, image.signature, image.sizes, target, module);
-  ports.constants = std::move(image.constants);
-  return Contents{
-      std::move(ports), std::move(image.words), {{}, image.hostNodes, image.deviceNeeds}};
+      QC_TRY(vulkan::compileImage(graph, {.states = options.states}, vulkan::deviceClasses));
+  library.hostNodes = image.hostNodes;
+  library.deviceNeeds = image.deviceNeeds;
+  return Contents{image.signature,
+                  image.sizes,
+                  roundUp(std::ssize(image.sizes) * sizeof(int64_t), MemoryPlan::alignment),
+                  std::move(image.constants),
+                  {{QC_TRY(Target::on(platform))}},
+                  std::move(image.words)};
+}
+
+Model modelOf(const Graph &graph, const LibraryOptions &options, const Platform &platform,
+              Contents contents) {
+  Model model{options.name, platform, {}, {}, !options.states.empty(), std::move(contents)};
+  for (ValueId id : givenInputs(graph, options.states))
+    model.inputs.push_back({graph.value(id).name, graph.type(id)});
+  for (const Output &output : graph.outputs())
+    if (!isStateOutput(options.states, output.name))
+      model.outputs.push_back({output.name, graph.type(output.value)});
+  return model;
+}
+
+Status checkSizes(const Model &model) {
+  if (int64_t bytes = model.contents.constants.size(); bytes > maxLibraryBytes)
+    return unsupported("its weights take ", bytes, " bytes, past a library's limit of ",
+                       maxLibraryBytes);
+  if (int64_t bytes = model.contents.arenaBytes;
+      model.platform.pointerBytes() == 4 && bytes > maxLibraryBytes)
+    return unsupported("it needs ", bytes, " bytes to work in, past a 32-bit target's limit of ",
+                       maxLibraryBytes);
+  return {};
 }
 
 Result<Library> compileFiles(const Graph &graph, const LibraryOptions &options) {
   QC_TRY(checkOutputSizesAreKnown(graph));
-  const std::string &name = options.name;
-  bool takesAnyX86 =
-      options.backend == "vulkan" && options.cpu.empty() && options.target.starts_with("x86");
-  cpu::Target target =
-      QC_TRY(cpu::Target::forTriple(options.target, takesAnyX86 ? "x86-64" : options.cpu));
-  std::filesystem::path libc = QC_TRY(cpu::findLibc(target, options.sysroot));
+  Platform platform = QC_TRY(Platform::named(options.target));
+  if (platform.system == Platform::System::None)
+    QC_TRY(checkNeedsNoContext(graph, options));
+  SystemLibraries libraries;
+  if (platform.system == Platform::System::Linux)
+    libraries = QC_TRY(findSystemLibraries(platform, options.sysroot));
+
   Library library;
-  std::string object;
-  {
-    llvm::LLVMContext context;
-    llvm::Module module(name, context);
-    auto [compiled, image, notes] = QC_TRY(compileContents(graph, options, target, module));
-    if (compiled.constants.size() > maxConstantBytes)
-      return unsupported("its weights take ", compiled.constants.size(),
-                         " bytes, past a library's limit of ", maxConstantBytes);
-    library = std::move(notes);
-    library.files.push_back({name + ".h", cpu::writeHeader(compiled, name)});
-    QC_TRY(cpu::addInterface(module, compiled, target, name, image));
-    object = QC_TRY(cpu::generateCode(module, target, cpu::CodeFormat::Object));
+  Model model = modelOf(graph, options, platform,
+                        QC_TRY(options.backend == "cpu"
+                                   ? compileVariants(graph, options, platform)
+                                   : compileForVulkan(graph, options, platform, library)));
+  QC_TRY(checkSizes(model));
+
+  const std::string &name = options.name;
+  Objects objects;
+  objects.push_back({name + ".o", QC_TRY(compileInterface(model))});
+  for (Variant &variant : model.contents.variants)
+    if (!variant.object.empty()) {
+      library.variants.emplace_back(variant.target.instructions());
+      objects.push_back({concat(name, ".", library.variants.back(), ".o"), variant.object});
+    }
+
+  library.files.push_back({name + ".h", writeHeader(model)});
+  if (platform.system == Platform::System::None) {
+    library.files.push_back({name + ".o", QC_TRY(makeFreestandingObject(objects))});
+    objects = {library.files.back()};
   }
-  std::string shared = concat("lib", name, ".so");
-  library.files.push_back(
-      {concat("lib", name, ".a"), QC_TRY(cpu::makeArchive(object, name + ".o"))});
-  library.files.push_back({shared, QC_TRY(cpu::makeSharedLibrary(object, shared, target, libc))});
+  library.files.push_back({concat("lib", name, ".a"), QC_TRY(makeArchive(objects))});
+  if (std::string shared = concat("lib", name, ".so"); platform.system == Platform::System::Linux)
+    library.files.push_back(
+        {shared, QC_TRY(makeSharedLibrary(objects, shared, platform, libraries))});
+
   return library;
 }
 
@@ -88,7 +124,7 @@ Result<Library> compileLibrary(const Graph &graph, const LibraryOptions &options
   if (options.backend != "cpu" && options.backend != "vulkan")
     return invalidInput("the backend ", quote(options.backend),
                         " writes no library; cpu and vulkan do");
-  if (!cpu::isIdentifier(options.name))
+  if (!isIdentifier(options.name))
     return invalidInput("the name ", quote(options.name), " is not a C identifier");
   return guardMemory([&] { return compileFiles(graph, options); });
 }

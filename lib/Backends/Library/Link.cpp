@@ -4,6 +4,8 @@
 
 #include <lld/Common/Driver.h>
 #include <llvm/ADT/ScopeExit.h>
+#include <llvm/ObjCopy/ConfigManager.h>
+#include <llvm/ObjCopy/ObjCopy.h>
 #include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Support/FileSystem.h>
 
@@ -29,37 +31,27 @@ bool isFile(const std::filesystem::path &path) {
   return std::filesystem::is_regular_file(path, ignored);
 }
 
-} // namespace
+using Architecture = Platform::Architecture;
 
-Result<std::filesystem::path> findLibc(const Target &target, const std::filesystem::path &sysroot) {
-  if (sysroot.empty() && !target.isArm())
-    return ownLibc();
-  std::string triple = target.triple();
+Result<std::filesystem::path> findLibrary(const std::string &name, const Platform &platform,
+                                          const std::filesystem::path &sysroot) {
+  const std::string &triple = platform.triple;
   std::vector<std::string> folders = {"lib/" + triple, "usr/lib/" + triple,
                                       concat("usr/", triple, "/lib")};
   if (!sysroot.empty())
     folders.insert(folders.end(), {"lib64", "usr/lib64", "lib", "usr/lib"});
   for (const std::string &folder : folders)
-    if (auto libc = (sysroot.empty() ? "/" : sysroot) / folder / "libc.so.6"; isFile(libc))
-      return std::filesystem::absolute(libc);
-  if (sysroot.empty())
-    return systemError("there is no C library for ", triple,
-                       "; install libc6-arm64-cross, or name one with --sysroot");
-  return invalidInput("the sysroot ", quote(sysroot.string()), " has no libc.so.6 for ", triple);
+    if (auto library = (sysroot.empty() ? "/" : sysroot) / folder / name; isFile(library))
+      return std::filesystem::absolute(library);
+  if (!sysroot.empty())
+    return invalidInput("the sysroot ", quote(sysroot.string()), " has no ", name, " for ", triple);
+  return systemError("there is no ", name, " for ", triple, "; install ",
+                     platform.architecture == Architecture::Arm ? "libgcc-s1-armhf-cross"
+                                                                : "libc6-arm64-cross",
+                     ", or name the target's files with --sysroot");
 }
 
-Result<std::string> makeArchive(std::string_view object, const std::string &memberName) {
-  llvm::NewArchiveMember member(llvm::MemoryBufferRef(object, memberName));
-  auto archive = llvm::writeArchiveToBuffer(member, llvm::SymtabWritingMode::NormalSymtab,
-                                            llvm::object::Archive::K_GNU, /*Deterministic=*/true,
-                                            /*Thin=*/false);
-  if (!archive)
-    return internalError(llvm::toString(archive.takeError()));
-  return (*archive)->getBuffer().str();
-}
-
-Result<std::string> makeSharedLibrary(std::string_view object, const std::string &libraryName,
-                                      const Target &target, const std::filesystem::path &libc) {
+Result<std::string> link(const Objects &objects, const std::vector<std::string> &options) {
   llvm::SmallString<128> folder;
   if (std::error_code error = llvm::sys::fs::createUniqueDirectory("qc", folder))
     return systemError("a temporary folder could not be made: ", error.message());
@@ -67,32 +59,77 @@ Result<std::string> makeSharedLibrary(std::string_view object, const std::string
     std::error_code ignored;
     std::filesystem::remove_all(folder.c_str(), ignored);
   });
-  std::string input = concat(folder.c_str(), "/model.o");
-  std::string output = concat(folder.c_str(), "/model.so");
-  QC_TRY(writeFile(input, object));
-
-  std::vector<const char *> arguments = {
-      "ld.lld",         "-shared",           "--threads=1", "--no-mmap-output-file",
-      "--eh-frame-hdr", "--no-undefined",    "-z",          "now",
-      "-soname",        libraryName.c_str(), "-o",          output.c_str(),
-      input.c_str(),    libc.c_str()};
-  // Before version 2.34, glibc keeps these apart.
-  std::array parts = {libc.parent_path() / "libpthread.so.0", libc.parent_path() / "libdl.so.2"};
-  for (const std::filesystem::path &part : parts)
-    if (isFile(part))
-      arguments.insert(arguments.end(), {"--as-needed", part.c_str()});
-  if (target.isArm())
-    arguments.push_back("--fix-cortex-a53-843419");
+  std::string output = concat(folder.c_str(), "/linked");
+  std::vector<std::string> words = {"ld.lld", "--threads=1", "--no-mmap-output-file", "-o", output};
+  for (const LibraryFile &object : objects) {
+    words.push_back(concat(folder.c_str(), "/", words.size(), ".o"));
+    QC_TRY(writeFile(words.back(), object.contents));
+  }
+  words.insert(words.end(), options.begin(), options.end());
+  std::vector<const char *> arguments(words.size());
+  std::ranges::transform(words, arguments.begin(), &std::string::c_str);
 
   // lld keeps its state in globals.
   static std::mutex mutex;
   std::lock_guard lock(mutex);
   std::string messages;
   llvm::raw_string_ostream log(messages);
-  lld::Result linked = lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}});
-  if (linked.retCode != 0)
-    return systemError("linking ", libraryName, " failed: ", quote(messages));
+  if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+    return systemError("linking failed: ", quote(messages));
   return std::string(QC_TRY(readFile(output)).bytes);
+}
+
+} // namespace
+
+Result<SystemLibraries> findSystemLibraries(const Platform &platform,
+                                            const std::filesystem::path &sysroot) {
+  bool isOwn = sysroot.empty() && platform.architecture == Architecture::X86;
+  SystemLibraries found = {QC_TRY(isOwn ? ownLibc() : findLibrary("libc.so.6", platform, sysroot))};
+  // Before version 2.34, glibc keeps these apart.
+  for (const char *name : {"libpthread.so.0", "libdl.so.2"})
+    if (auto part = found.front().parent_path() / name; isFile(part))
+      found.push_back(part);
+  // It divides and converts 64-bit integers.
+  if (platform.architecture == Architecture::Arm)
+    found.push_back(QC_TRY(findLibrary("libgcc_s.so.1", platform, sysroot)));
+  return found;
+}
+
+Result<std::string> makeArchive(const Objects &objects) {
+  std::vector<llvm::NewArchiveMember> members;
+  for (const auto &[name, contents] : objects)
+    members.emplace_back(llvm::MemoryBufferRef(contents, name));
+  auto archive = llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NormalSymtab,
+                                            llvm::object::Archive::K_GNU, /*Deterministic=*/true,
+                                            /*Thin=*/false);
+  if (!archive)
+    return internalError(llvm::toString(archive.takeError()));
+  return (*archive)->getBuffer().str();
+}
+
+Result<std::string> makeFreestandingObject(const Objects &objects) {
+  std::string joined = QC_TRY(link(objects, {"--relocatable"}));
+  // GNU's linker warns of each file that lacks this note if one has it, and its libraries lack it.
+  llvm::objcopy::ConfigManager edits;
+  llvm::cantFail(edits.Common.ToRemove.addMatcher(llvm::objcopy::NameOrPattern::create(
+      ".note.GNU-stack", llvm::objcopy::MatchStyle::Literal, {})));
+  auto binary = llvm::object::createBinary({joined, "joined"});
+  std::string edited;
+  llvm::raw_string_ostream out(edited);
+  if (llvm::Error error =
+          binary ? llvm::objcopy::executeObjcopyOnBinary(edits, **binary, out) : binary.takeError())
+    return internalError(llvm::toString(std::move(error)));
+  return edited;
+}
+
+Result<std::string> makeSharedLibrary(const Objects &objects, const std::string &libraryName,
+                                      const Platform &platform, const SystemLibraries &libraries) {
+  std::vector<std::string> options = {"-shared", "--eh-frame-hdr", "--no-undefined", "-znow",
+                                      "-soname", libraryName,      "--as-needed"};
+  options.insert(options.end(), libraries.begin(), libraries.end());
+  if (platform.architecture == Architecture::AArch64)
+    options.emplace_back("--fix-cortex-a53-843419");
+  return link(objects, options);
 }
 
 } // namespace qc::cpu

@@ -1,19 +1,25 @@
-// Turns an object file into libraries, with no outside tool.
+// Turns object files into libraries, with no outside tool.
 #pragma once
 
-#include "CPU/Target.h"
+#include "CPU/Platform.h"
+#include "qc/Backends/Library.h"
 
 #include <filesystem>
 
 namespace qc::cpu {
 
-Result<std::string> makeArchive(std::string_view object, const std::string &memberName);
+using Objects = std::vector<LibraryFile>;
 
-/// The target's libc.so.6, from which a shared library takes its symbols' versions. With no
-/// `sysroot` it is this machine's own, or that of a cross-compiler.
-Result<std::filesystem::path> findLibc(const Target &target, const std::filesystem::path &sysroot);
+Result<std::string> makeArchive(const Objects &objects);
+Result<std::string> makeFreestandingObject(const Objects &objects);
 
-Result<std::string> makeSharedLibrary(std::string_view object, const std::string &libraryName,
-                                      const Target &target, const std::filesystem::path &libc);
+/// What a shared library is linked against, and takes its symbols' versions from. With no `sysroot`
+/// these are this machine's own, or those of a cross-compiler.
+using SystemLibraries = std::vector<std::filesystem::path>;
+Result<SystemLibraries> findSystemLibraries(const Platform &platform,
+                                            const std::filesystem::path &sysroot);
+
+Result<std::string> makeSharedLibrary(const Objects &objects, const std::string &libraryName,
+                                      const Platform &platform, const SystemLibraries &libraries);
 
 } // namespace qc::cpu
