@@ -35,3 +35,5 @@ if(QC_BUILD_TESTS)
   add_subdirectory(examples/backend EXCLUDE_FROM_ALL)
   add_subdirectory(examples/loader EXCLUDE_FROM_ALL)
 endif()
+
+include(cmake/Precompile.cmake)
