@@ -3,9 +3,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set(parts Support Tensor Kernel Graph Runtime VulkanLauncher RuntimeBitcode Interpreter CPU Vulkan
-          Library Backends Transforms Onnx Data Quantization)
-list(TRANSFORM parts PREPEND qc)
+get_property(parts GLOBAL PROPERTY QC_PARTS)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(qc SHARED ${objects})
 add_library(qc::qc ALIAS qc)
@@ -14,16 +12,10 @@ target_link_options(qc PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-funct
 target_compile_features(qc PUBLIC cxx_std_20)
 target_include_directories(qc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                      $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_target_properties(qc PROPERTIES VERSION ${PROJECT_VERSION}
-                                    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-
-if(NOT PROJECT_IS_TOP_LEVEL)
-  return()
-endif()
+set_target_properties(qc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${qc_soversion})
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/qc)
-install(TARGETS qc-compare qc-compile qc-profile qc-quantize qc-run)
-install(TARGETS qc EXPORT qc)
+install(TARGETS qc ${qc_tools} EXPORT qc)
 install(EXPORT qc NAMESPACE qc:: FILE qcConfig.cmake DESTINATION ${config_folder})
 write_basic_package_version_file(qcConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/qcConfigVersion.cmake DESTINATION ${config_folder})

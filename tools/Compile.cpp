@@ -13,12 +13,14 @@ Status compileModel(const CompileRequest &request, Job &job) {
         dim.collectSymbols(unbounded);
   QC_TRY(inFile(request.model,
                 requireFixedSizes(unbounded, "a compiled model", "a size or MIN..MAX")));
-  job.progress("Compiling", 0, 0);
-  Library library = QC_TRY(inFile(request.model, compileLibrary(graph, request.library)));
+  LibraryOptions options = request.library;
+  options.progress = job.progress;
+  Library library = QC_TRY(inFile(request.model, compileLibrary(graph, options)));
   if (request.library.backend != "cpu")
     reportHostNodes(library.hostNodes, job);
   if (!library.variants.empty())
-    job.line("Variants, of which the first that a processor can run is used: ", join(library.variants));
+    job.line("Variants, of which the first that a processor can run is used: ",
+             join(library.variants));
   job.json["variants"] = library.variants;
   for (const std::string &need : library.deviceNeeds) {
     job.line("The device must have ", need);

@@ -102,8 +102,8 @@ Status quantizeModel(const QuantizeRequest &request, Job &job) {
 
   job.progress("Quantizing", 0, 0);
   SampleUse use{request.run, hasProfile ? &ranges : nullptr, job.progress};
-  QuantizedModel model =
-      QC_TRY(samples ? quantize(graph, *samples, options, use) : quantize(graph, ranges, options));
+  QuantizedModel model = QC_TRY(samples ? quantize(graph, *samples, options, use)
+                                        : quantize(graph, ranges, options, job.progress));
   if (samples)
     samples->report(job);
   int64_t size = QC_TRY(stageOnnx(model.graph, request.output, job.outputs));

@@ -1,5 +1,5 @@
-// All that a program needs to load or build a model, and to quantize, save, run and compile it
-// (docs/api.md).
+// All that a program needs to load or build a model, and to quantize, save, compare, run and
+// compile it (docs/api.md).
 #pragma once
 
 #include "qc/Backends/Library.h"
@@ -8,6 +8,7 @@
 #include "qc/Graph/Builder.h"
 #include "qc/Graph/Rewriter.h"
 #include "qc/Onnx/Onnx.h"
+#include "qc/Quantization/Comparison.h"
 #include "qc/Quantization/Profiler.h"
 #include "qc/Quantization/Quantizer.h"
 #include "qc/Transforms/Transforms.h"

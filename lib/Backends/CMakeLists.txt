@@ -1,7 +1,22 @@
-add_subdirectory(CPU)
 add_subdirectory(Interpreter)
-add_subdirectory(Library)
-add_subdirectory(Vulkan)
+if(QC_BACKEND_CPU)
+  add_subdirectory(CPU)
+  add_subdirectory(Library)
+else()
+  # The quantizer still weighs what products cost on a processor.
+  qc_library(CPU
+    SOURCES SwitchedOff/CPU.cpp CPU/Instructions.cpp CPU/Platform.cpp CPU/ProductCosts.cpp
+            CPU/ProductPlan.cpp CPU/Target.cpp CPU/WinogradPlan.cpp
+    PUBLIC qc::Graph PRIVATE qc::LLVM)
+  add_library(qc::Library ALIAS qcCPU)
+endif()
+if(QC_BACKEND_VULKAN)
+  add_subdirectory(Vulkan)
+else()
+  qc_library(Vulkan SOURCES SwitchedOff/Vulkan.cpp PUBLIC qc::Graph)
+endif()
 
-qc_library(Backends SOURCES KernelProfile.cpp Registry.cpp Runner.cpp
+qc_library(Backends SOURCES CompiledGraph.cpp KernelProfile.cpp Registry.cpp Runner.cpp
   PUBLIC qc::Graph PRIVATE qc::CPU qc::Interpreter qc::Vulkan)
+set_source_files_properties(Registry.cpp PROPERTIES
+  COMPILE_DEFINITIONS QC_BACKEND_INTERPRETER=$<BOOL:${QC_BACKEND_INTERPRETER}>)

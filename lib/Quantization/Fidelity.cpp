@@ -79,6 +79,7 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
   const std::vector<Output> &outputs = reference_->outputs();
   if (!std::ranges::equal(outputs, quantized.outputs(), {}, &Output::name, &Output::name))
     return invalidInput("the two models have different outputs");
+  QC_TRY(reportProgress(progress, "compiling"));
   Shown other = QC_TRY(show(quantized));
   std::vector<Energies> ofOutputs(outputs.size()), ofParts(parts_.size());
   auto compare = [&](const Sample &sample) -> Status {

@@ -84,8 +84,11 @@ private:
   Status rewriteProduct(Rewriter &rewriter, const Node &node, NodeSpec &spec) {
     auto &reasons = demands_.floatReasons;
     if (!reasons.contains(&node) && !node.is("Attention") && graph_.constant(node.operands[1]))
-      if (Status encoded = encodeConstants(rewriter, node, spec); !encoded)
+      if (Status encoded = encodeConstants(rewriter, node, spec); !encoded) {
+        if (encoded.error().kind == ErrorKind::Cancelled)
+          return encoded;
         reasons[&node] = encoded.error().message;
+      }
     QuantizeSummary &summary = tally_.summary;
     double multiplyAdds = rounds_ * tally_.counter.multiplyAddsOf(graph_, node);
     if (reasons.contains(&node)) {
@@ -217,7 +220,7 @@ Result<QuantizedModel> writeQuantizedGraph(const Graph &graph, Recipe &recipe,
   std::set<ValueId> stateOutputs;
   for (const StateLink &link : QC_TRY(linkStates(graph, options.states)))
     stateOutputs.insert(graph.outputs()[link.output].value);
-  QuantizeJob job{options, rulesOf(options), QC_TRY(findBackend(options.backend)), recipe,
+  QuantizeJob job{options, rulesOf(options), QC_TRY(findTargetBackend(options.backend)), recipe,
                   QC_TRY(matchNodes(graph, options.keepFloat))};
   Tally tally{WorkCounter(graph)};
   Graph written = QC_TRY(GraphWriter(job, tally, graph).run(stateOutputs));

@@ -213,7 +213,7 @@ Result<Graph> applyIoTypes(Graph graph, const Profile &profile, const QuantizeOp
     return graph;
   QC_TRY(checkIoTypes(graph, options));
   Graph typed = QC_TRY(PortTyper(graph, profile, options).run());
-  return fitToBackend(QC_TRY(foldQuantization(typed)), *QC_TRY(findBackend(options.backend)));
+  return fitToBackend(QC_TRY(foldQuantization(typed)), *QC_TRY(findTargetBackend(options.backend)));
 }
 
 Result<std::vector<Tensor>> adaptInputs(const Graph &floatGraph, const Graph &quantized,

@@ -116,20 +116,20 @@ Result<int64_t> Lanes::run(const LaneObserver &observer, std::string_view stage,
     return 0;
   std::atomic<int64_t> done = 0;
   int64_t expected = samples_.expectedCount(), reported = 0;
+  QC_TRY(reportProgress(progress, stage, 0, expected));
   auto report = [&] {
-    if (progress && reported < done)
-      progress(stage, reported = done, expected);
+    return reported < done ? reportProgress(progress, stage, reported = done, expected) : Status();
   };
   runOnThreads(std::ssize(lanes_), [&](int64_t lane) {
     serve(lane, observer, [&] {
       ++done;
-      if (lane == 0)
-        report();
+      if (Status goesOn = lane == 0 ? report() : Status(); !goesOn)
+        fail(-1, goesOn.error());
     });
   });
   if (failure_)
     return failure_->second;
-  report();
+  QC_TRY(report());
   return taken_;
 }
 

@@ -72,14 +72,14 @@ public:
       : graph_(graph), kept_(kept), options_(options), sites_(findSites(graph, kept)),
         inputs_(sites_, options.threads), seeds_(graph, options.states) {}
 
-  Result<QuantizedModel> fromProfile(const Profile &profile) {
-    QC_TRY(equalizeBy(profile));
+  Result<QuantizedModel> fromProfile(const Profile &profile, const Progress &progress) {
+    QC_TRY(equalizeBy(profile, progress));
     Study none;
     Ranges ranges(profile, equalized_, none, options_);
     Tuner tuner(equalized_, sites_, inputs_, ranges, options_);
-    QC_TRY(tuner.estimate(none, false, {}));
+    QC_TRY(tuner.estimate(none, false, progress));
     QuantizedModel model =
-        QC_TRY(tuner.write(tuner.choose({.leastYield = uncheckedYield}), options_, {}));
+        QC_TRY(tuner.write(tuner.choose({.leastYield = uncheckedYield}), options_, progress));
     model.graph = QC_TRY(applyIoTypes(std::move(model.graph), profile, options_));
     return model;
   }
@@ -92,7 +92,7 @@ public:
     SampleSplit split(samples, QC_TRY(costOfRun(samples)), !run.states.empty());
     Profile own = QC_TRY(firstPass(original, split, use, run));
     const Profile &profile = use.profile && !options_.isDynamic ? *use.profile : own;
-    QC_TRY(equalizeBy(profile));
+    QC_TRY(equalizeBy(profile, use.progress));
 
     MemorySamples checked = split.checked();
     Study studied =
@@ -102,6 +102,7 @@ public:
     std::optional<double> floor = floorOf(options_);
     QC_TRY(tuner.estimate(studied, floor && !options_.isDynamic, use.progress));
 
+    QC_TRY(reportProgress(use.progress, "compiling"));
     FidelityMeter meter = QC_TRY(FidelityMeter::create(graph_, run));
     QuantizedModel model =
         QC_TRY(floor ? searchForFloor(tuner, meter, checked, *floor, options_, use.progress)
@@ -162,13 +163,15 @@ private:
                         const Progress &progress) const {
     Result<Study> studied =
         study({graph_, sites_, profile, equalized_, seeds_}, samples, run, progress);
-    if (studied || studied.error().kind == ErrorKind::Internal)
+    if (studied || studied.error().kind == ErrorKind::Internal ||
+        studied.error().kind == ErrorKind::Cancelled)
       return studied;
     return study({graph_, sites_, profile, equalized_, Seeds()}, samples, run, progress);
   }
 
   /// Weights that share a scale across channels have no room for factors.
-  Status equalizeBy(const Profile &profile) {
+  Status equalizeBy(const Profile &profile, const Progress &progress) {
+    QC_TRY(reportProgress(progress, "equalizing"));
     bool isWanted = options_.granularity == Granularity::Channel && !options_.isDynamic &&
                     options_.activationBits == 8;
     equalized_ =
@@ -208,10 +211,10 @@ Result<QuantizedModel> runPipeline(const Graph &graph, const Profile *profile,
 } // namespace
 
 Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
-                                const QuantizeOptions &options) {
+                                const QuantizeOptions &options, const Progress &progress) {
   return runPipeline(graph, &profile, options, [&](Pipeline &pipeline) {
     const Profile none;
-    return pipeline.fromProfile(options.isDynamic ? none : profile);
+    return pipeline.fromProfile(options.isDynamic ? none : profile, progress);
   });
 }
 

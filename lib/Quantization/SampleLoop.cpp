@@ -17,10 +17,10 @@ ReadAhead::ReadAhead(SampleSource &source) : source_(source) {
 void ReadAhead::readMore() {
   expectedCount_ = source_.expectedCount();
   // With no thread to be had, this reads when the batch is asked for.
-  coming_ = std::async([&source = source_, size = batchSize_] {
+  coming_ = std::async([this, size = batchSize_] {
     Batch batch;
-    for (size_t bytes = 0; batch.size() < size && bytes < batchBytes;) {
-      const Result<std::optional<Sample>> &read = batch.emplace_back(source.next());
+    for (size_t bytes = 0; batch.size() < size && bytes < batchBytes && !isAbandoned_;) {
+      const Result<std::optional<Sample>> &read = batch.emplace_back(source_.next());
       if (!read || !*read)
         break;
       for (const Tensor &input : (*read)->inputs)

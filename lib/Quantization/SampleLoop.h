@@ -5,6 +5,7 @@
 #include "qc/Data/SampleSource.h"
 #include "qc/Support/Progress.h"
 
+#include <atomic>
 #include <deque>
 #include <future>
 
@@ -15,6 +16,8 @@ namespace qc {
 class ReadAhead {
 public:
   explicit ReadAhead(SampleSource &source);
+  /// Waits for at most the sample that is being read.
+  ~ReadAhead() { isAbandoned_ = true; }
 
   Result<std::optional<Sample>> next();
   int64_t expectedCount() const { return expectedCount_; }
@@ -28,6 +31,7 @@ private:
   int64_t expectedCount_ = 0;
   size_t batchSize_ = 1;
   Batch ready_;
+  std::atomic<bool> isAbandoned_ = false;
   std::future<Batch> coming_;
 };
 
@@ -37,6 +41,7 @@ template <typename Visit>
 Result<int64_t> forEachSample(SampleSource &source, std::initializer_list<Runner *> runners,
                               std::string_view stage, const Progress &progress, Visit visit) {
   ReadAhead samples(source);
+  QC_TRY(reportProgress(progress, stage, 0, samples.expectedCount()));
   int64_t count = 0;
   while (std::optional<Sample> sample = QC_TRY(samples.next())) {
     if (sample->startsStream)
@@ -45,9 +50,7 @@ Result<int64_t> forEachSample(SampleSource &source, std::initializer_list<Runner
       QC_TRY(visit(sample->inputs).within(sample->origin));
     else
       QC_TRY(visit(*sample).within(sample->origin));
-    ++count;
-    if (progress)
-      progress(stage, count, samples.expectedCount());
+    QC_TRY(reportProgress(progress, stage, ++count, samples.expectedCount()));
   }
   if (count == 0)
     return invalidInput("there are no samples");

@@ -56,7 +56,7 @@ TargetRules rulesOf(const QuantizeOptions &options) {
 }
 
 Result<bool> roundsOnlyFactors(const Graph &graph, const QuantizeOptions &options) {
-  std::shared_ptr<const Backend> backend = QC_TRY(findBackend(options.backend));
+  std::shared_ptr<const Backend> backend = QC_TRY(findTargetBackend(options.backend));
   bool hasTables = false;
   forEachGraph(graph, [&](const Graph &part) {
     for (const Node &node : part.nodes())
@@ -67,7 +67,7 @@ Result<bool> roundsOnlyFactors(const Graph &graph, const QuantizeOptions &option
 }
 
 Result<QuantizeOptions> fitToTarget(QuantizeOptions options) {
-  QC_TRY(findBackend(options.backend));
+  QC_TRY(findTargetBackend(options.backend));
   if (options.exportFor == ExportTarget::Qc)
     return options;
   if (std::optional<std::string> misfit = findMisfit(options))

@@ -1,11 +1,17 @@
 find_package(Threads REQUIRED)
 qc_library(Runtime SOURCES Context.cpp Run.cpp PUBLIC Threads::Threads)
 
-find_package(VulkanHeaders REQUIRED CONFIG)
-get_target_property(vulkan_headers Vulkan::Headers INTERFACE_INCLUDE_DIRECTORIES)
-set(launcher Api.cpp CompiledModel.cpp Device.cpp LoadedPlan.cpp Pipelines.cpp Session.cpp Survey.cpp)
-list(TRANSFORM launcher PREPEND Vulkan/)
-qc_library(VulkanLauncher SOURCES ${launcher} PRIVATE Threads::Threads Vulkan::Headers ${CMAKE_DL_LIBS})
+if(QC_BACKEND_VULKAN)
+  find_package(VulkanHeaders REQUIRED CONFIG)
+  get_target_property(vulkan_headers Vulkan::Headers INTERFACE_INCLUDE_DIRECTORIES)
+  set(launcher Api.cpp CompiledModel.cpp Device.cpp LoadedPlan.cpp Pipelines.cpp Session.cpp Survey.cpp)
+  list(TRANSFORM launcher PREPEND Vulkan/)
+  qc_library(VulkanLauncher SOURCES ${launcher} PRIVATE Threads::Threads Vulkan::Headers ${CMAKE_DL_LIBS})
+  set(launcher_flags -idirafter ${vulkan_headers})
+endif()
+if(NOT QC_BACKEND_CPU)
+  return()
+endif()
 
 # The same sources as bitcode for each target. A compiled model keeps what it uses of them.
 find_program(QC_CLANG clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
@@ -34,11 +40,11 @@ function(runtime_bitcode name)
 endfunction()
 
 set(hosted Context.cpp Run.cpp)
-runtime_bitcode(x86 SOURCES ${hosted} ${launcher} OPTIONS -fPIC -idirafter ${vulkan_headers})
+runtime_bitcode(x86 SOURCES ${hosted} ${launcher} OPTIONS -fPIC ${launcher_flags})
 # Outlined atomics would need the compiler's support library.
 runtime_bitcode(aarch64 SOURCES ${hosted} ${launcher}
   OPTIONS --target=aarch64-linux-gnu -fPIC -mno-outline-atomics -nostdlibinc
-          -idirafter ${QC_AARCH64_LIBC_HEADERS} -idirafter ${vulkan_headers})
+          -idirafter ${QC_AARCH64_LIBC_HEADERS} ${launcher_flags})
 # It has to run without NEON, to say that there is none.
 runtime_bitcode(arm SOURCES ${hosted}
   OPTIONS --target=armv7a-linux-gnueabihf -mfpu=vfpv3-d16 -fPIC -nostdlibinc

@@ -170,9 +170,11 @@ CLI::Option *Parser::sampleOptions(bool imagesNeedData) {
 
 void Parser::backendOption() {
   std::vector<std::pair<std::string, std::string>> choices;
-  for (const std::string &name : backendNames())
+  choices.reserve(builtInBackends.size());
+  for (const char *name : builtInBackends)
     choices.emplace_back(name, name);
-  choice("--backend", "What runs the model (default: cpu)", request_.run.backend, choices);
+  choice("--backend", "What runs the model (default: " + request_.run.backend + ")",
+         request_.run.backend, choices);
 }
 
 void Parser::cpuOption(std::string &target) {
@@ -234,6 +236,7 @@ void Parser::refuse(const std::string &reason) const {
 void addTargetOptions(Parser &parser, QuantizeRequest &request) {
   QuantizeOptions &options = request.quantize;
   parser.section("Target");
+  request.run.backend = options.backend;
   parser.backendOption();
   parser.cpuOption(options.cpu);
   parser.choice("--export-for", "Shape the file for another runtime's integer kernels",
@@ -386,7 +389,7 @@ QuantizeRequest parseQuantizeRequest(Arguments arguments) {
   options.backend = request.run.backend;
   // The samples run where the float model does best.
   if (options.backend != "interpreter")
-    request.run.backend = "cpu";
+    request.run.backend = defaultBackend();
   if (options.exportFor == ExportTarget::TensorRt && schema->count() > 0 &&
       options.schema == Schema::Asymmetric)
     parser.refuse("--export-for tensorrt excludes --schema asymmetric");
@@ -446,9 +449,11 @@ CompileRequest parseCompileRequest(Arguments arguments) {
                 "x86_64-linux-gnu (the default), aarch64-linux-gnu, arm-linux-gnueabihf, "
                 "aarch64-linux-android, x86_64-linux-android, arm-none-eabi or arm-none-eabihf",
                 into(request.library.target));
-  parser.repeatable("--cpu", "NAME,...",
-                "LLVM's names of the processors that get a variant (default: enough for any)",
-                into(request.library.cpus))->delimiter(',');
+  parser
+      .repeatable("--cpu", "NAME,...",
+                  "LLVM's names of the processors that get a variant (default: enough for any)",
+                  into(request.library.cpus))
+      ->delimiter(',');
   parser.option("--sysroot", "DIR", "The root of the target's files, for its C library",
                 into(request.library.sysroot));
   parser.threadsOption("1 compiles on one thread. NAME_create chooses those of a run");

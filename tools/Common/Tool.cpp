@@ -69,6 +69,7 @@ Status perform(const Request &request, const std::function<Status(Job &)> &work)
                                                              int64_t total) {
       if (isShown)
         bar.draw(stage, done, total);
+      return true;
     };
     QC_TRY(work(job));
   }

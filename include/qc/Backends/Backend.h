@@ -3,6 +3,8 @@
 
 #include "qc/Graph/States.h"
 
+#include <array>
+
 namespace qc {
 
 struct CompileOptions {
@@ -63,6 +65,9 @@ public:
   }
   /// For a backend with a device: its name, and each node that needs the host during a run.
   virtual Placing placing() const { return {}; }
+  /// Another executable on the same code and weights, to run beside this one, which may be running
+  /// now and is destroyed last. With null, threads take turns on those that there are.
+  virtual std::unique_ptr<Executable> share() const { return nullptr; }
 };
 
 /// How a backend can run a node on quantized values.
@@ -79,16 +84,25 @@ enum class Support {
 class Backend {
 public:
   virtual ~Backend() = default;
-  /// Each free dimension of `graph` has a range. The executable does not refer to it.
+  /// Each free dimension of `graph` has a range. The executable does not refer to it. Several
+  /// threads may call this at once.
   virtual Result<std::unique_ptr<Executable>> compile(const Graph &graph,
                                                       const CompileOptions &options) const = 0;
   /// For a node whose values have, or are about to get, codes of the given kind.
   virtual Support support(const Graph &, const Node &, ElemKind) const { return Support::Direct; }
 };
 
-/// "cpu", "interpreter" and "vulkan" are always registered.
+/// These are registered from the start, unless the build has switched them off.
+inline constexpr std::array builtInBackends = {"cpu", "interpreter", "vulkan"};
+/// The first of them that this build has.
+std::string defaultBackend();
+
 Status registerBackend(const std::string &name, std::shared_ptr<const Backend> backend);
 Result<std::shared_ptr<const Backend>> findBackend(const std::string &name);
+/// To ask for its support(). This also knows the backends that are switched off, so that every
+/// build quantizes alike.
+Result<std::shared_ptr<const Backend>> findTargetBackend(const std::string &name);
+/// Those that findBackend() gives.
 std::vector<std::string> backendNames();
 
 } // namespace qc

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "qc/Backends/Backend.h"
+#include "qc/Support/Files.h"
+#include "qc/Support/Progress.h"
 
 namespace qc {
 
@@ -22,6 +24,7 @@ struct LibraryOptions {
   std::vector<StatePair> states;
   /// 1 compiles on the calling thread alone. The files do not depend on it.
   int threads = 0;
+  Progress progress;
 };
 
 struct LibraryFile {
@@ -42,5 +45,13 @@ struct Library {
 
 /// For a graph whose free dimensions have ranges (boundDims).
 Result<Library> compileLibrary(const Graph &graph, const LibraryOptions &options);
+
+/// The files appear in `folder` together and whole, or not at all.
+inline Status saveLibrary(const Library &library, const std::filesystem::path &folder) {
+  OutputFiles files;
+  for (const LibraryFile &file : library.files)
+    QC_TRY(files.add(folder / file.name, file.contents));
+  return files.commit();
+}
 
 } // namespace qc

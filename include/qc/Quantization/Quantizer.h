@@ -104,7 +104,7 @@ struct QuantizedModel {
 /// `graph` has been through prepare(), as a loaded model has. Inputs and outputs keep their types,
 /// unless QuantizeOptions::ioTypes names them.
 Result<QuantizedModel> quantize(const Graph &graph, const Profile &profile,
-                                const QuantizeOptions &options = {});
+                                const QuantizeOptions &options = {}, const Progress &progress = {});
 
 struct SampleUse {
   /// What runs the samples. Its states are taken from QuantizeOptions.

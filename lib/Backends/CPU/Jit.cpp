@@ -16,7 +16,8 @@ Error jitError(llvm::Error error) {
   return systemError("machine code could not be loaded: ", quote(llvm::toString(std::move(error))));
 }
 
-class JitExecutable : public Executable {
+/// Machine code and packed weights, which runs only read.
+class LoadedCode {
 public:
   Status load(const Graph &graph, const CompileOptions &options) {
     Target target = QC_TRY(Target::named(options.cpu));
@@ -46,70 +47,16 @@ public:
     model_.inputCount = std::ssize(graph.inputs());
     model_.outputCount = std::ssize(graph.outputs());
     model_.sizeCount = std::ssize(sizes_);
-    context_.reset(qcCreate(&model_, options.threads));
-    if (!context_)
-      return systemError("could not get threads and ", compiled.arenaBytes, " bytes to work in");
     return {};
   }
 
-  Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
-             DimBindings &sizes, const Observer &observer) override {
-    if (!observer)
-      return runWatched(inputs, outputs, sizes, {});
-    return runWatched(inputs, outputs, sizes, [&](int64_t step) { show(steps_[step], observer); });
-  }
-
-  Result<std::vector<KernelTime>> runTimed(std::span<const void *const> inputs,
-                                           std::span<void *const> outputs,
-                                           DimBindings &sizes) override {
-    using Clock = std::chrono::steady_clock;
-    std::vector<KernelTime> times;
-    times.reserve(steps_.size());
-    for (const Step &step : steps_)
-      times.push_back({step.results, step.algorithm});
-    Clock::time_point start = Clock::now();
-    QC_TRY(runWatched(inputs, outputs, sizes, [&](int64_t step) {
-      times[step].seconds += std::chrono::duration<double>(Clock::now() - start).count();
-      const Dim &work = steps_[step].multiplyAdds;
-      times[step].multiplyAdds += (work.isConstant() ? work : work.bind(presentSizes())).value();
-      start = Clock::now();
-    }));
-    std::erase_if(times, [](const KernelTime &time) { return time.algorithm.empty(); });
-    return times;
-  }
+  const QcModel &model() const { return model_; }
+  const Signature &signature() const { return signature_.value(); }
+  const Shape &sizes() const { return sizes_; }
+  const std::vector<Step> &steps() const { return steps_; }
+  const std::vector<QcStep> &functions() const { return functions_; }
 
 private:
-  using Watcher = std::function<void(int64_t step)>;
-
-  Status runWatched(std::span<const void *const> inputs, std::span<void *const> outputs,
-                    DimBindings &sizes, Watcher watcher) {
-    QC_TRY(signature_->check(inputs.size(), outputs.size(), sizes));
-    for (size_t slot = 0; slot < signature_->givenSizes.size(); ++slot)
-      sizeSlots()[slot] = sizes_[slot].bind(sizes).value();
-    auto afterStep = [](void *given, int64_t step) { (*static_cast<Watcher *>(given))(step); };
-    qcWatch(context_.get(), watcher ? +afterStep : nullptr, &watcher);
-    if (qcRun(context_.get(), inputs.data(), outputs.data()) != QcOk)
-      return lastFailure();
-    sizes.merge(presentSizes());
-    return {};
-  }
-
-  Error lastFailure() const {
-    const char *text = qcFailure(context_.get());
-    auto failed = std::ranges::find(functions_, text, &QcStep::failure);
-    return failed == functions_.end() ? invalidInput(text)
-                                      : steps_[failed - functions_.begin()].failure;
-  }
-
-  int64_t *sizeSlots() const { return reinterpret_cast<int64_t *>(qcArena(context_.get())); }
-
-  DimBindings presentSizes() const {
-    DimBindings sizes;
-    for (size_t slot = 0; slot < sizes_.size(); ++slot)
-      sizes[sizes_[slot].parts().name] = sizeSlots()[slot];
-    return sizes;
-  }
-
   template <typename Function>
   Result<Function> find(const std::string &name) {
     if (name.empty())
@@ -138,6 +85,88 @@ private:
     return {};
   }
 
+  std::optional<Signature> signature_;
+  Shape sizes_;
+  std::unique_ptr<llvm::orc::LLJIT> jit_;
+  std::vector<Step> steps_;
+  std::vector<QcStep> functions_;
+  std::unique_ptr<char, void (*)(void *)> constants_{nullptr, std::free};
+  QcModel model_{};
+};
+
+class JitExecutable : public Executable {
+public:
+  /// Null if threads or memory cannot be had.
+  static std::unique_ptr<Executable> open(std::shared_ptr<const LoadedCode> code, int threads) {
+    auto executable = std::make_unique<JitExecutable>();
+    executable->context_.reset(qcCreate(&code->model(), threads));
+    executable->code_ = std::move(code);
+    executable->threads_ = threads;
+    return executable->context_ ? std::move(executable) : nullptr;
+  }
+
+  std::unique_ptr<Executable> share() const override { return open(code_, threads_); }
+
+  Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
+             DimBindings &sizes, const Observer &observer) override {
+    if (!observer)
+      return runWatched(inputs, outputs, sizes, {});
+    return runWatched(inputs, outputs, sizes,
+                      [&](int64_t step) { show(code_->steps()[step], observer); });
+  }
+
+  Result<std::vector<KernelTime>> runTimed(std::span<const void *const> inputs,
+                                           std::span<void *const> outputs,
+                                           DimBindings &sizes) override {
+    using Clock = std::chrono::steady_clock;
+    std::vector<KernelTime> times;
+    times.reserve(code_->steps().size());
+    for (const Step &step : code_->steps())
+      times.push_back({step.results, step.algorithm});
+    Clock::time_point start = Clock::now();
+    QC_TRY(runWatched(inputs, outputs, sizes, [&](int64_t step) {
+      times[step].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+      const Dim &work = code_->steps()[step].multiplyAdds;
+      times[step].multiplyAdds += (work.isConstant() ? work : work.bind(presentSizes())).value();
+      start = Clock::now();
+    }));
+    std::erase_if(times, [](const KernelTime &time) { return time.algorithm.empty(); });
+    return times;
+  }
+
+private:
+  using Watcher = std::function<void(int64_t step)>;
+
+  Status runWatched(std::span<const void *const> inputs, std::span<void *const> outputs,
+                    DimBindings &sizes, Watcher watcher) {
+    QC_TRY(code_->signature().check(inputs.size(), outputs.size(), sizes));
+    for (size_t slot = 0; slot < code_->signature().givenSizes.size(); ++slot)
+      sizeSlots()[slot] = code_->sizes()[slot].bind(sizes).value();
+    auto afterStep = [](void *given, int64_t step) { (*static_cast<Watcher *>(given))(step); };
+    qcWatch(context_.get(), watcher ? +afterStep : nullptr, &watcher);
+    if (qcRun(context_.get(), inputs.data(), outputs.data()) != QcOk)
+      return lastFailure();
+    sizes.merge(presentSizes());
+    return {};
+  }
+
+  Error lastFailure() const {
+    const char *text = qcFailure(context_.get());
+    auto failed = std::ranges::find(code_->functions(), text, &QcStep::failure);
+    return failed == code_->functions().end()
+               ? invalidInput(text)
+               : code_->steps()[failed - code_->functions().begin()].failure;
+  }
+
+  int64_t *sizeSlots() const { return reinterpret_cast<int64_t *>(qcArena(context_.get())); }
+
+  DimBindings presentSizes() const {
+    DimBindings sizes;
+    for (size_t slot = 0; slot < code_->sizes().size(); ++slot)
+      sizes[code_->sizes()[slot].parts().name] = sizeSlots()[slot];
+    return sizes;
+  }
+
   void show(const Step &step, const Observer &observer) const {
     std::optional<DimBindings> sizes;
     for (const ObservedTensor &tensor : step.observed) {
@@ -151,13 +180,8 @@ private:
     }
   }
 
-  std::optional<Signature> signature_;
-  Shape sizes_;
-  std::unique_ptr<llvm::orc::LLJIT> jit_;
-  std::vector<Step> steps_;
-  std::vector<QcStep> functions_;
-  std::unique_ptr<char, void (*)(void *)> constants_{nullptr, std::free};
-  QcModel model_{};
+  std::shared_ptr<const LoadedCode> code_;
+  int threads_ = 0;
   std::unique_ptr<QcContext, void (*)(QcContext *)> context_{nullptr, qcDestroy};
 };
 
@@ -165,9 +189,11 @@ class CpuBackend : public Backend {
 public:
   Result<std::unique_ptr<Executable>> compile(const Graph &graph,
                                               const CompileOptions &options) const override {
-    auto executable = std::make_unique<JitExecutable>();
-    QC_TRY(executable->load(graph, options));
-    return std::unique_ptr<Executable>(std::move(executable));
+    auto code = std::make_shared<LoadedCode>();
+    QC_TRY(code->load(graph, options));
+    if (std::unique_ptr<Executable> executable = JitExecutable::open(code, options.threads))
+      return executable;
+    return systemError("could not get threads and ", code->model().arenaBytes, " bytes to work in");
   }
 };
 

@@ -70,14 +70,14 @@ void runKernel(const Program &program, const Memory &memory, const Kernel &kerne
 
 class InterpretedProgram : public Executable {
 public:
-  InterpretedProgram(Program program, const MemoryPlan &plan)
-      : program_(std::move(program)), signature_(program_),
+  InterpretedProgram(Program program, MemoryPlan plan)
+      : program_(std::move(program)), plan_(std::move(plan)), signature_(program_),
         observed_(observedAfterEachKernel(program_)), labels_(labelPositions(program_)),
-        arena_(Type(ElemKind::UInt8, {plan.size})) {
+        arena_(Type(ElemKind::UInt8, {plan_.size})) {
     for (size_t id = 0; id < program_.buffers.size(); ++id) {
       const std::optional<Tensor> &contents = program_.buffers[id].contents;
       memory_.data.push_back(contents ? const_cast<std::byte *>(contents->bytes().data())
-                                      : &arena_.mutableBytes()[plan.offsets[id]]);
+                                      : &arena_.mutableBytes()[plan_.offsets[id]]);
     }
   }
 
@@ -103,6 +103,11 @@ public:
     }
     sizes = memory_.sizes;
     return {};
+  }
+
+  /// A copy of a program shares its constants.
+  std::unique_ptr<Executable> share() const override {
+    return std::make_unique<InterpretedProgram>(program_, plan_);
   }
 
 private:
@@ -131,6 +136,7 @@ private:
   }
 
   Program program_;
+  MemoryPlan plan_;
   Signature signature_;
   std::vector<std::vector<Observed>> observed_;
   std::map<int, size_t> labels_;
@@ -145,7 +151,7 @@ public:
     Program program = QC_TRY(lower(graph, {.observed = options.observed}));
     MemoryPlan plan = QC_TRY(planMemory(program));
     return std::unique_ptr<Executable>(
-        std::make_unique<InterpretedProgram>(std::move(program), plan));
+        std::make_unique<InterpretedProgram>(std::move(program), std::move(plan)));
   }
 };
 

@@ -89,12 +89,14 @@ Result<Library> compileFiles(const Graph &graph, const LibraryOptions &options) 
   if (platform.system == Platform::System::Linux)
     libraries = QC_TRY(findSystemLibraries(platform, options.sysroot));
 
+  QC_TRY(reportProgress(options.progress, "compiling"));
   Library library;
   Model model = modelOf(graph, options, platform,
                         QC_TRY(options.backend == "cpu"
                                    ? compileVariants(graph, options, platform)
                                    : compileForVulkan(graph, options, platform, library)));
   QC_TRY(checkSizes(model));
+  QC_TRY(reportProgress(options.progress, "linking"));
 
   const std::string &name = options.name;
   Objects objects;

@@ -75,6 +75,8 @@ Result<Contents> compileVariants(const Graph &graph, const LibraryOptions &optio
   auto when =
       options.threads == 1 ? std::launch::deferred : std::launch::async | std::launch::deferred;
   for (const Target &target : targets) {
+    QC_TRY(reportProgress(options.progress, "packing weights", std::ssize(objects),
+                          std::ssize(targets)));
     auto own = std::make_unique<OwnModule>();
     CompiledSteps compiled = emitSteps(scheduled, target, own->module, contents.constants);
     // A large model does without the faster variants for which there is no room.
@@ -91,8 +93,11 @@ Result<Contents> compileVariants(const Graph &graph, const LibraryOptions &optio
       return generateCode(held->module, target, CodeFormat::Object);
     }));
   }
-  for (size_t i = 0; i < objects.size(); ++i)
+  for (size_t i = 0; i < objects.size(); ++i) {
+    QC_TRY(reportProgress(options.progress, "generating code", static_cast<int64_t>(i),
+                          std::ssize(objects)));
     contents.variants[i].object = QC_TRY(objects[i].get());
+  }
   std::ranges::sort(contents.variants, std::greater(),
                     [](const Variant &variant) { return variant.target.featureCount(); });
   return contents;

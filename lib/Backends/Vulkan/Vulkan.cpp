@@ -65,26 +65,47 @@ Result<DeviceClass> classFor(const DeviceTraits &traits, std::string_view name) 
   return chosen;
 }
 
-class VulkanExecutable : public Executable {
-public:
-  VulkanExecutable(std::shared_ptr<Device> device, CompiledImage compiled)
-      : device_(std::move(device)), compiled_(std::move(compiled)),
-        sizes_(compiled_.sizes.size() + 1) {}
-
+/// Pipelines and weights on a device, which runs only read.
+struct LoadedImage {
   Status load() {
-    const Image &image = compiled_.image();
-    const Plan &plan = image[image.plans][0];
-    const DeviceTraits &traits = traitsOf(*device_);
+    const Image &image = compiled.image();
+    const Plan &wanted = image[image.plans][0];
+    const DeviceTraits &traits = traitsOf(*device);
     Failure failure;
-    if (!traits.abilities.covers(plan.needs)) {
-      explainMisfit(traits, image, plan, failure);
+    if (!traits.abilities.covers(wanted.needs)) {
+      explainMisfit(traits, image, wanted, failure);
       return errorOf(failure);
     }
     std::vector<char> constants(image.constantBytes);
-    compiled_.constants.moveTo(constants.data());
-    plan_.reset(loadPlan(*device_, image, plan, constants.data(), failure));
-    session_.reset(plan_ ? openSession(*plan_, failure) : nullptr);
-    return session_ ? Status() : OpenDevices::all().noteFailure(device_, failure);
+    compiled.constants.moveTo(constants.data());
+    plan.reset(loadPlan(*device, image, wanted, constants.data(), failure));
+    return plan ? Status() : OpenDevices::all().noteFailure(device, failure);
+  }
+
+  std::shared_ptr<Device> device;
+  CompiledImage compiled;
+  std::unique_ptr<LoadedPlan, void (*)(LoadedPlan *)> plan{nullptr, unloadPlan};
+};
+
+class VulkanExecutable : public Executable {
+public:
+  explicit VulkanExecutable(std::shared_ptr<const LoadedImage> loaded)
+      : loaded_(std::move(loaded)), compiled_(loaded_->compiled),
+        sizes_(compiled_.sizes.size() + 1) {}
+
+  static Result<std::unique_ptr<Executable>>
+  open(const std::shared_ptr<const LoadedImage> &loaded) {
+    auto executable = std::make_unique<VulkanExecutable>(loaded);
+    Failure failure;
+    executable->session_.reset(openSession(*loaded->plan, failure));
+    if (!executable->session_)
+      return OpenDevices::all().noteFailure(loaded->device, failure);
+    return std::unique_ptr<Executable>(std::move(executable));
+  }
+
+  std::unique_ptr<Executable> share() const override {
+    Result<std::unique_ptr<Executable>> another = open(loaded_);
+    return another ? std::move(*another) : nullptr;
   }
 
   Status run(std::span<const void *const> inputs, std::span<void *const> outputs,
@@ -104,7 +125,9 @@ public:
     return times_;
   }
 
-  Placing placing() const override { return {traitsOf(*device_).name, compiled_.hostNodes}; }
+  Placing placing() const override {
+    return {traitsOf(*loaded_->device).name, compiled_.hostNodes};
+  }
 
 private:
   Status runWatched(std::span<const void *const> inputs, std::span<void *const> outputs,
@@ -114,8 +137,9 @@ private:
       sizes_[slot] = compiled_.sizes[slot].bind(sizes).value();
     Failure failure;
     if (!vulkan::run(*session_, sizes_.data(), inputs.data(), outputs.data(), watcher, failure))
-      return failure.status == QcBadInput ? compiled_.steps[failure.step].failure
-                                          : OpenDevices::all().noteFailure(device_, failure);
+      return failure.status == QcBadInput
+                 ? compiled_.steps[failure.step].failure
+                 : OpenDevices::all().noteFailure(loaded_->device, failure);
     sizes.merge(bindingsOf(sizes_.data()));
     // The program's own sizes start each run alike, so that its recording serves again.
     std::ranges::fill(sizes_, 0);
@@ -149,10 +173,9 @@ private:
     static_cast<VulkanExecutable *>(user)->times_[step].seconds += seconds;
   }
 
-  std::shared_ptr<Device> device_;
-  CompiledImage compiled_;
+  std::shared_ptr<const LoadedImage> loaded_;
+  const CompiledImage &compiled_;
   std::vector<int64_t> sizes_; // One more than it needs, so that it has an address.
-  std::unique_ptr<LoadedPlan, void (*)(LoadedPlan *)> plan_{nullptr, unloadPlan};
   std::unique_ptr<Session, void (*)(Session *)> session_{nullptr, closeSession};
   const Observer *observer_ = nullptr;
   std::vector<KernelTime> times_;
@@ -165,12 +188,12 @@ public:
     Choice choice(options.device.c_str());
     std::shared_ptr<Device> device = QC_TRY(OpenDevices::all().open(choice.device));
     DeviceClass chosen = QC_TRY(classFor(traitsOf(*device), choice.shaders));
-    auto executable = std::make_unique<VulkanExecutable>(
+    auto loaded = std::make_shared<LoadedImage>(
         device, QC_TRY(compileImage(
                     graph, {.isReproducible = options.isReproducible, .observed = options.observed},
                     {&chosen, 1})));
-    QC_TRY(executable->load());
-    return std::unique_ptr<Executable>(std::move(executable));
+    QC_TRY(loaded->load());
+    return VulkanExecutable::open(loaded);
   }
 };
 

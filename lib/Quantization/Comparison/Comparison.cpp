@@ -32,6 +32,7 @@ Result<Comparison> compareOutputs(const Graph &reference, const Graph &quantized
                                   SampleSource &samples, const CompareOptions &options,
                                   const Progress &progress) {
   OutputTally tally = QC_TRY(OutputTally::create(reference, options));
+  QC_TRY(reportProgress(progress, "compiling"));
   FidelityMeter meter = QC_TRY(FidelityMeter::create(reference, options.run));
   return tally.finish(QC_TRY(
       meter.measure(quantized, samples, progress, std::bind_front(&OutputTally::add, &tally))));
@@ -54,6 +55,7 @@ Result<Comparison> compare(const Graph &reference, const Graph &quantized, Sampl
     comparison.layers.resize(models.matches.size());
     if (!models.matches.empty()) {
       QC_TRY(measureLayers(models, samples, comparison.layers, progress));
+      QC_TRY(reportProgress(progress, "timing layers"));
       QC_TRY(describeLayers(models, samples, comparison.layers));
     }
     return comparison;

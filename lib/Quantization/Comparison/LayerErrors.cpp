@@ -193,6 +193,7 @@ private:
 Status measureLayers(const MatchedModels &models, SampleSource &samples,
                      std::span<LayerComparison> layers, const Progress &progress) {
   LayerMeter meter(models);
+  QC_TRY(reportProgress(progress, "compiling"));
   QC_TRY(meter.compile());
   QC_TRY(meter.learnFactors(samples, progress));
   QC_TRY(meter.pass(samples, true, "comparing layers", progress));

@@ -30,8 +30,7 @@ Status Tuner::estimate(const Study &study, bool mayPromote, const Progress &prog
         site.isFixed ? Ladder{0, {Choice()}}
                      : QC_TRY(ladderOf(site, weights ? &*weights : nullptr,
                                        study.sites.empty() ? unknown : study.sites[index], facts)));
-    if (progress)
-      progress("estimating", std::ssize(ladders_), std::ssize(sites_));
+    QC_TRY(reportProgress(progress, "estimating", std::ssize(ladders_), std::ssize(sites_)));
   }
   return {};
 }
@@ -80,8 +79,8 @@ Result<EncodedWeights> Tuner::encode(const Graph &graph, const Node &product,
     encoding = {
         format, input,
         QC_TRY(ProductWeights(graph, product, inputs_.of(index), options_).encode(format, input))};
-  if (progress_)
-    progress_("rounding", static_cast<int64_t>(index) + 1, std::ssize(sites_));
+  QC_TRY(
+      reportProgress(progress_, "rounding", static_cast<int64_t>(index) + 1, std::ssize(sites_)));
   return encoding->weights;
 }
 
