@@ -16,12 +16,16 @@ public:
     for (auto [start, end] : taken_) {
       if (start - offset >= size)
         break;
-      offset = end;
+      offset = std::max(offset, end);
     }
-    int64_t end = saturatingAdd(offset, size);
-    taken_.emplace(offset, end);
-    peak_ = std::max(peak_, end);
+    reserve(offset, size);
     return offset;
+  }
+  /// It may overlap what is taken.
+  void reserve(int64_t offset, int64_t size) {
+    int64_t &end = taken_[offset];
+    end = std::max(end, saturatingAdd(offset, size));
+    peak_ = std::max(peak_, end);
   }
   void release(int64_t offset) { taken_.erase(offset); }
   int64_t peak() const { return peak_; }
@@ -84,14 +88,53 @@ void spanTileLoops(const Program &program, const std::vector<TileLoop> &loops,
   }
 }
 
+struct Tenant {
+  size_t id;
+  int64_t bytes;
+  Lifetime lifetime;
+};
+
+void placeInOrderOfUse(const std::vector<Tenant> &tenants, size_t kernelCount, MemoryPlan &plan) {
+  std::vector<std::vector<const Tenant *>> starts(kernelCount);
+  std::vector<std::vector<const Tenant *>> ends(kernelCount);
+  for (const Tenant &tenant : tenants) {
+    starts[tenant.lifetime.first].push_back(&tenant);
+    ends[tenant.lifetime.last].push_back(&tenant);
+  }
+  Arena arena(plan.size);
+  for (size_t position = 0; position < kernelCount; ++position) {
+    for (const Tenant *tenant : starts[position])
+      plan.offsets[tenant->id] = arena.allocate(tenant->bytes);
+    for (const Tenant *tenant : ends[position])
+      arena.release(plan.offsets[tenant->id]);
+  }
+  plan.size = arena.peak();
+}
+
+/// A small buffer cannot then keep a large one out of a gap. The time is quadratic.
+void placeLargestFirst(std::vector<Tenant> tenants, MemoryPlan &plan) {
+  std::ranges::sort(tenants, {},
+                    [](const Tenant &each) { return std::pair(-each.bytes, each.id); });
+  int64_t bottom = plan.size;
+  for (auto tenant = tenants.begin(); tenant != tenants.end(); ++tenant) {
+    Arena arena(bottom);
+    for (const Tenant &placed : std::span(tenants.begin(), tenant))
+      if (placed.lifetime.first <= tenant->lifetime.last &&
+          tenant->lifetime.first <= placed.lifetime.last)
+        arena.reserve(plan.offsets[placed.id], placed.bytes);
+    plan.offsets[tenant->id] = arena.allocate(tenant->bytes);
+    plan.size = std::max(plan.size, arena.peak());
+  }
+}
+
 } // namespace
 
 Result<MemoryPlan> planMemory(const Program &program, const std::vector<TileLoop> *loops) {
-  std::vector<std::vector<size_t>> starts(program.kernels.size());
-  std::vector<std::vector<size_t>> ends(program.kernels.size());
+
   std::vector<std::optional<Lifetime>> lifetimes = lifetimesOf(program);
   if (loops)
     spanTileLoops(program, *loops, lifetimes);
+  std::vector<Tenant> tenants;
   for (size_t id = 0; id < lifetimes.size(); ++id) {
     const Buffer &buffer = program.buffers[id];
     if (!lifetimes[id] || !buffer.isInArena())
@@ -99,22 +142,21 @@ Result<MemoryPlan> planMemory(const Program &program, const std::vector<TileLoop
     if (buffer.layout.size > limits::maxTensorElements)
       return unsupported(quote(buffer.name), " would take more than the limit of ",
                          limits::maxTensorElements, " elements");
-    starts[lifetimes[id]->first].push_back(id);
-    ends[lifetimes[id]->last].push_back(id);
+    int64_t bytes = std::max<int64_t>(buffer.layout.size * sizeOf(buffer.kind), 1);
+    tenants.push_back({id, roundUp(bytes, MemoryPlan::alignment), *lifetimes[id]});
   }
 
-  MemoryPlan plan{.offsets = std::vector<int64_t>(program.buffers.size())};
-  Arena arena(roundUp(std::ssize(program.sizes) * sizeof(int64_t) + 1, MemoryPlan::slack));
-  for (size_t position = 0; position < program.kernels.size(); ++position) {
-    for (size_t id : starts[position]) {
-      int64_t bytes = program.buffers[id].layout.size * sizeOf(program.buffers[id].kind);
-      plan.offsets[id] =
-          arena.allocate(roundUp(std::max<int64_t>(bytes, 1), MemoryPlan::alignment));
-    }
-    for (size_t id : ends[position])
-      arena.release(plan.offsets[id]);
+  MemoryPlan plan{std::vector<int64_t>(program.buffers.size()),
+                  roundUp(std::ssize(program.sizes) * sizeof(int64_t) + 1, MemoryPlan::slack)};
+  MemoryPlan packed = plan;
+  placeInOrderOfUse(tenants, program.kernels.size(), plan);
+  if (constexpr size_t mostPacked = 1000; tenants.size() <= mostPacked) {
+    placeLargestFirst(tenants, packed);
+    // The first plan is kinder to the caches, which is worth a little memory.
+    if (packed.size < plan.size - plan.size / 16)
+      plan = std::move(packed);
   }
-  plan.size = saturatingAdd(arena.peak(), MemoryPlan::slack);
+  plan.size = saturatingAdd(plan.size, MemoryPlan::slack);
   return plan;
 }
 

@@ -34,6 +34,9 @@ void *qcAllocate(int64_t bytes) {
   constexpr int64_t hugePage = 2 << 20;
   int64_t alignment = bytes >= hugePage / 2 ? hugePage : cacheLine;
   int64_t rounded = (bytes / alignment + 1) * alignment;
+  // What is left after the last whole huge page takes small ones.
+  if (bytes > hugePage)
+    rounded = bytes;
   void *memory = nullptr;
   // Android has aligned_alloc only since version 9.
   if (rounded > PTRDIFF_MAX || posix_memalign(&memory, alignment, rounded) != 0)

@@ -370,6 +370,37 @@ TEST(Winograd, IsExactAtTheEndsOfItsRanges) {
   }
 }
 
+TEST(Winograd, TransformsTheWeightsOfALargeModelAsItRuns) {
+  Random random(9);
+  Window padded{{1, 1}, {1, 1, 1, 1}, {1, 1}};
+  for (const auto &[shape, form] :
+       {std::pair<Extents, std::string>{{214, 113, 3, 3}, "F(4x4"}, {{150, 231, 3, 3}, "F(2x4"}}) {
+    // The first two filters are all lowest and all highest.
+    Array weights(shape, [&](const Extents &i) -> double {
+      return i[0] < 2 ? i[0] * 255 - 128 : random.integer(-128, 127);
+    });
+    Tensor filters = codesOf(weights, unscaled(Int8));
+    Tensor input = random.integers(Type(unscaled(UInt8, 3), {1, shape[1], 8, 15}));
+    Builder b;
+    b.output("y", b.conv(b.input("x", input.type()), b.constant(filters), {}, padded));
+    ValueId row = b.input("row", Type(Int64, {1}));
+    b.output("ballast", b.op("Gather", {b.constant(Tensor(Type(Float32, {1 << 20, 4}))), row}));
+    Graph graph = must(b.finish());
+    std::vector inputs = {input, Tensor(Type(Int64, {1}))};
+    Numbers sums = convolved(input, filters, padded).values;
+    std::vector<float> expected(sums.begin(), sums.end());
+    for (const char *cpu : {"haswell", "cascadelake", "cortex-a53"}) {
+      Runner runner = must(Runner::create(graph, on(cpu, 2)));
+      EXPECT_EQ(must(runner.run(inputs))[0].toVector<float>(), expected) << cpu;
+      auto isFromTaps = [&](const KernelTime &kernel) {
+        return kernel.algorithm.starts_with("Winograd " + form) &&
+               kernel.algorithm.ends_with("taps");
+      };
+      EXPECT_TRUE(std::ranges::any_of(must(runner.runTimed(inputs)), isFromTaps)) << cpu;
+    }
+  }
+}
+
 TEST(Winograd, SharesBatchesAndColumnsAmongThreads) {
   Random random(7);
   Trial t;

@@ -48,6 +48,15 @@ TEST(MemoryPlan, AChainNeedsRoomForTwoTensors) {
   EXPECT_LE(must(planMemory(scheduled(b))).size, 2 * 16 * 64 * 64 + 2 * MemoryPlan::slack);
 }
 
+TEST(MemoryPlan, ASmallTensorLeavesNoGapThatALargeOneCannotUse) {
+  Builder b;
+  ValueId x = b.input("x", {1024, 8});
+  for (int64_t width : {16, 32, 48, 64, 80, 8})
+    x = b.fullyConnected(x, b.constant(Random(1).floats({width, b.type(x).dim(1).value()})));
+  b.output("y", x);
+  EXPECT_LE(must(planMemory(scheduled(b))).size, 4 * 1024 * (64 + 80) + 2 * MemoryPlan::slack);
+}
+
 TEST(Fusion, ACacheIsNeitherCopiedNorKeptInFloat) {
   Builder b;
   Dim seen = Dim::symbol("seen", {0, 99});

@@ -151,6 +151,8 @@ CompiledSteps emitSteps(const ScheduledProgram &scheduled, const Target &target,
   CompiledSteps compiled{Signature(program), program.sizes, memory.size};
   compiled.constants = std::move(constants);
   ModuleState state{module, target, program, memory, compiled.constants};
+  for (const Buffer &buffer : program.buffers)
+    state.constantBytes += buffer.contents ? std::ssize(buffer.contents->bytes()) : 0;
   StepList(state, compiled).addKernels(loops);
   compiled.scratchBytes = state.scratchBytes;
   return compiled;

@@ -139,9 +139,10 @@ private:
 
   void chooseTile() {
     int64_t width = layer_.width.bounds().highest;
+    int64_t points = step_.target().prefersSmallCode() ? 1 : tilePoints;
     for (int rows = 1; rows <= std::min<int64_t>(layer_.height.bounds().lowest, 2); ++rows) {
       TapPairs pairs(layer_, rows);
-      for (int64_t tileWidth = 1; tileWidth <= std::min(tilePoints / rows, width); ++tileWidth)
+      for (int64_t tileWidth = 1; tileWidth <= std::min(points / rows, width); ++tileWidth)
         if (instructions(pairs, tileWidth) <= instructions(pairs_, tileWidth_)) {
           pairs_ = pairs;
           tileWidth_ = tileWidth;

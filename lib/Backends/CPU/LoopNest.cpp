@@ -64,7 +64,7 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
   int native = step.target().lanes();
   const auto *reduction = std::get_if<Reduction>(&kernel.form);
   // An interleaved reduction has many partial results in flight already.
-  bool takesOne =
+  bool takesOne = step.target().prefersSmallCode() ||
       !isContiguous(step.program(), kernel, VectorAxis) || (reduction && reduction->isInterleaved);
   int widest = takesOne ? native : 4 * native;
   // Narrow elements fill a register only with more lanes.

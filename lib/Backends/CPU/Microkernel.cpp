@@ -7,7 +7,7 @@ namespace {
 
 /// A run up to this long is written out, so that its first products need no addition.
 constexpr int64_t maxUnrolledRun = 16;
-constexpr int64_t stepsPerRound = 4;
+
 
 class MicrokernelEmitter {
 public:
@@ -209,7 +209,7 @@ private:
   }
 
   void addRun(Cursor &at, int64_t steps, const Place &earlier, const Finish &finish) {
-    if (steps <= maxUnrolledRun) {
+    if (steps <= (step_.target().prefersSmallCode() ? 1 : maxUnrolledRun)) {
       at.sums.assign(size_, nullptr);
       addRound(at, steps);
     } else {
@@ -234,6 +234,7 @@ private:
   }
 
   void addSteps(Cursor &at, int64_t steps) {
+    int64_t stepsPerRound = step_.target().prefersSmallCode() ? 2 : 4;
     int64_t rounds = steps < 2 * stepsPerRound ? 0 : steps / stepsPerRound;
     repeat(rounds, at, [&](Value *) { addRound(at, stepsPerRound); });
     addRound(at, steps - rounds * stepsPerRound);
@@ -302,7 +303,7 @@ std::string nameOf(const Microkernel &kernel) {
 void Microkernel::call(StepEmitter &step, const Operands &operands) const {
   // A round has no fewer prefetches than one.
   Microkernel kernel = *this;
-  kernel.sharers = std::min(sharers, maxUnrolledRun);
+  kernel.sharers = step.target().prefersSmallCode() ? 1 : std::min(sharers, maxUnrolledRun);
   Values arguments = {operands.rows,
                       operands.panels,
                       operands.panelCount,

@@ -181,7 +181,9 @@ std::vector<PanelFormat> formatsFor(const Target &target, const ProductProblem &
     return {whole(Bytes)};
   if (problem.weightBits <= 8 && hasInstruction(target, Primitive::MultiplyBytePairs))
     formats = bytePairFormats(target, problem);
-  formats.insert(formats.begin(), whole(WidenedBytes));
+  // On NEON, widening bytes ahead of time would save about a hundredth.
+  if (problem.weightBits > 8 || !target.hasNeon())
+    formats.insert(formats.begin(), whole(WidenedBytes));
   // Half the size for a little more work, which pays where few rows wait for memory.
   if (problem.weightBits <= 8)
     formats.insert(formats.begin(), whole(WidenedBytes))->storage = WeightStorage::Bytes;

@@ -211,17 +211,24 @@ Values StepEmitter::loop(Value *first, Value *end, const Values &initial, const 
     phi->addIncoming(start, before);
     return phi;
   };
-    llvm::PHINode *position = carry(first);
+    auto isSmall = [](Value *bound) {
+    auto *known = llvm::dyn_cast<llvm::ConstantInt>(bound);
+    return known && known->getValue().isSignedIntN(32);
+  };
+  // Such a counter then takes one register.
+  bool isNarrow = target().platform().pointerBytes() == 4 && isSmall(first) && isSmall(end);
+  llvm::Type *counter = isNarrow ? getInt32Ty() : getInt64Ty();
+  llvm::PHINode *position = carry(CreateTrunc(first, counter));
   Values carried(initial.size());
   std::ranges::transform(initial, carried.begin(), carry);
 
-  Values results = body(position, carried);
-  Value *next = CreateNSWAdd(position, index(1));
+  Values results = body(CreateSExt(position, getInt64Ty()), carried);
+  Value *next = CreateNSWAdd(position, llvm::ConstantInt::get(counter, 1));
   position->addIncoming(next, GetInsertBlock());
   for (size_t i = 0; i < carried.size(); ++i)
     llvm::cast<llvm::PHINode>(carried[i])->addIncoming(results[i], GetInsertBlock());
   llvm::BasicBlock *after = llvm::BasicBlock::Create(getContext(), "", function_);
-  CreateCondBr(CreateICmpNE(next, end), head, after);
+  CreateCondBr(CreateICmpNE(next, CreateTrunc(end, counter)), head, after);
   SetInsertPoint(after);
   return results;
 }

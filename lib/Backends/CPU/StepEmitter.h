@@ -19,6 +19,7 @@ struct ModuleState {
   const Program &program;
   const MemoryPlan &memory;
   ConstantPool &constants;
+  int64_t constantBytes = 0; ///< Of the program, before any packing.
   std::map<BufferId, int64_t> constantOffsets;
   int64_t scratchBytes = 0; ///< The most that any step needs.
   /// The loop whose kernels are being emitted, if any.
@@ -43,6 +44,7 @@ public:
 
   const Target &target() const { return state_.target; }
   const Program &program() const { return state_.program; }
+  int64_t constantBytes() const { return state_.constantBytes; }
 
   /// A scalar type for one lane. Bool is i1.
   llvm::Type *typeOf(ElemKind kind, int lanes = 1);
@@ -52,7 +54,9 @@ public:
   Value *sizeAddress(const Dim &symbol);
   /// By its offset in this process's QcFrame.
   Value *frameField(size_t offset);
-  Value *pointerAt(Value *array, int position) { return CreateConstGEP1_32(getPtrTy(), array, position); }
+  Value *pointerAt(Value *array, int position) {
+    return CreateConstGEP1_32(getPtrTy(), array, position);
+  }
   Value *onStack(llvm::Type *type) { return entry_.CreateAlloca(type); }
   /// New memory of the running thread, aligned to a cache line. It lasts for one call of the step,
   /// and may be read MemoryPlan::slack bytes past its end.

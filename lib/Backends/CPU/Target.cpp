@@ -176,6 +176,12 @@ Target Target::emulatedOn(const Target &host) const {
   return target;
 }
 
+Target Target::withSmallCode() const {
+  Target target = *this;
+  target.prefersSmallCode_ = true;
+  return target;
+}
+
 std::string_view Target::instructions() const {
   for (const Feature &feature : usedFeatures | std::views::reverse)
     if (canUse(feature.name))

@@ -21,6 +21,10 @@ public:
   /// its instructions that `host` has too.
   Target emulatedOn(const Target &host) const;
 
+  /// The same target, for code that need not be fast.
+  Target withSmallCode() const;
+  bool prefersSmallCode() const { return prefersSmallCode_ || isScalar(); }
+
   const Platform &platform() const { return platform_; }
   /// By LLVM's name for the feature. AArch64's NEON is "asimd", as Linux calls it.
   bool has(std::string_view feature) const { return features_.contains(feature); }
@@ -35,7 +39,7 @@ public:
   int vectorBits() const { return has("avx512bw") ? 512 : has("avx2") ? 256 : 128; }
   /// How many 32-bit values a register holds.
   int lanes() const { return vectorBits() / 32; }
-  int vectorRegisters() const { return isScalar() ? 4 : has("avx512bw") || has("asimd") ? 32 : 16; }
+  int vectorRegisters() const { return isScalar() ? 3 : has("avx512bw") || has("asimd") ? 32 : 16; }
   /// The processor whose timings LLVM schedules for.
   const std::string &tunedFor() const { return name_; }
 
@@ -54,6 +58,7 @@ private:
   std::string name_;
   std::set<std::string_view> features_;
   std::set<std::string_view> usable_;
+  bool prefersSmallCode_ = false;
 };
 
 } // namespace qc::cpu

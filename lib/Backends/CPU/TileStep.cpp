@@ -36,21 +36,22 @@ public:
 
   Value *weightsOf(int vector) {
     WeightStorage storage = operands_.storage;
-    auto load = [&](int64_t row, int bytes) {
-      return step_.load(
-          step_.typeOf(ElemKind::Int8, bytes * lanes_),
+    
+    auto load = [&](int64_t row, llvm::Type *type) {
+      int64_t bytes = type->getPrimitiveSizeInBits() / 8 / lanes_;
+      return step_.load(type,
           step_.advance(operands_.weights,
                         row * kernel_.storedColumns(lanes_) * bytes + vector % kernel_.vectors * kernel_.vectorBytes(lanes_, bytes) +
                             vector / kernel_.vectors * kernel_.twinBytes(lanes_)));
     };
     if (storage == WeightStorage::Plain)
-      return asLanes(load(position_ * weightParts(format_.method) + part_, stepBytes));
+      return load(position_ * weightParts(format_.method) + part_, laneType_);
     if (storage == WeightStorage::Bytes && format_.method == WidenedBytes)
-      return widenBytes(step_, step_.target(), asLanes(load(position_, stepBytes)), part_, true);
+      return widenBytes(step_, step_.target(), load(position_, laneType_), part_, true);
     if (storage == WeightStorage::Bytes)
-      return asLanes(step_.CreateSExt(load(position_, stepBytes / 2),
+      return asLanes(step_.CreateSExt(load(position_, step_.typeOf(ElemKind::Int8, 2 * lanes_)),
                                       step_.typeOf(ElemKind::Int16, 2 * lanes_)));
-    Value *both = load(position_ / 2, stepBytes);
+    Value *both = load(position_ / 2, step_.typeOf(ElemKind::Int8, stepBytes * lanes_));
     Value *nibbles = step_.CreateAnd(step_.CreateLShr(both, position_ % 2 * 4), 0x0f);
     return asLanes(step_.CreateSub(nibbles, llvm::ConstantInt::get(both->getType(), 8)));
   }

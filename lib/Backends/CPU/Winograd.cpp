@@ -16,6 +16,8 @@ constexpr int64_t stretchBytes = 8 << 10;
 constexpr int64_t prefetchBytes = 16 << 10;
 /// Fewer tiles than this share out badly among threads.
 constexpr int64_t enoughTiles = 8;
+/// A smaller model may fit the last-level cache even with its weights transformed.
+constexpr int64_t cachedModelBytes = 16 << 20;
 
 class WinogradEmitter {
 public:
@@ -37,7 +39,11 @@ public:
   /// A step's tile is one batch by a part of the columns. A call transforms each of its batches
   /// once, so the parts are few.
   StepShape emit(const WeightMatrix &weights) {
-    weights_ = step_.addConstant(packWinogradWeights(plan_, weights, lanes_));
+    weights_ =
+        step_.addConstant(plan_.transformsWeights ? packWinogradTaps(plan_, weights)
+                                                  : packWinogradWeights(plan_, weights, lanes_));
+    if (plan_.transformsWeights)
+      weightRow_ = step_.scratch(plan_.across.points() * plan_.madePointBytes());
     if (input_.offset != 0)
       starts_ = step_.addConstant(packWinogradStarts(plan_, weights, lanes_));
     inputs_ = step_.scratch(plan_.tilesPerBatch * product_.tileRows * inputPatchBytes_);
@@ -66,7 +72,7 @@ public:
     });
     return {batches * parts, plan_.cycles * plan_.patches.bounds().highest / plan_.typicalPatches,
             concat("Winograd F(", plan_.down.outputs, "x", plan_.across.outputs, ", 3x3), ",
-                   product_.describe())};
+                   product_.describe(), plan_.transformsWeights ? ", from taps" : "")};
   }
 
 private:
@@ -164,24 +170,39 @@ private:
     });
   }
 
+  /// Of a panel, whose points are asked for in order.
+  Value *weightsAt(Value *column, int width, Value *point) {
+    int64_t columnBytes = product_.format.columnBytes();
+    if (!plan_.transformsWeights)
+      return step_.advance(weights_,
+                           step_.multiplyAdd(column, plan_.points() * columnBytes,
+                                             step_.times(point, width * lanes_ * columnBytes)));
+    for (int y = 0; y < plan_.down.points(); ++y)
+      step_.ifThen(step_.CreateICmpEQ(point, step_.index(y * plan_.across.points())), [&] {
+        transformWeightRow(step_, plan_, y, width, weights_, column, weightRow_);
+      });
+    return step_.advance(weightRow_,
+                         step_.times(step_.CreateURem(point, step_.index(plan_.across.points())),
+                                     plan_.madePointBytes()));
+  }
+
   /// To a microkernel, the points are a series of panels with an input each.
   void multiplyPanel(Value *firstColumn, Value *inBlock, int width) {
     const PanelFormat &format = product_.format;
     int64_t pointBytes = width * lanes_ * format.columnBytes();
 
-    int64_t together = plan_.points();
+    int64_t together = plan_.transformsWeights ? 1 : plan_.points();
     while (together > 1 && plan_.tilesPerBatch > 1 &&
            (together * pointBytes > stretchBytes || plan_.points() % together != 0))
       --together;
-    Value *panel = step_.advance(weights_, step_.times(step_.CreateNSWAdd(firstColumn, inBlock),
-                                                       plan_.points() * format.columnBytes()));
     Value *tileCount = step_.CreateUDiv(step_.plus(patchCount_, product_.tileRows - 1),
                                         step_.index(product_.tileRows));
     Value *share = step_.CreateUDiv(step_.index(together * pointBytes), tileCount);
     Value *perStep =
         step_.CreateUDiv(step_.plus(tileCount, width * lanes_ * stepBytes - 1), tileCount);
     step_.loop(plan_.points() / together, [&](Value *stretch) {
-      Value *weights = step_.advance(panel, step_.times(stretch, together * pointBytes));
+      Value *weights = weightsAt(step_.CreateNSWAdd(firstColumn, inBlock), width,
+                                 step_.times(stretch, together));
       step_.loop(step_.index(0), tileCount, [&](Value *tile) {
         Value *first = step_.times(tile, product_.tileRows);
         // Rows past the last patch are in the scratch memory too, and nothing reads their sums.
@@ -244,6 +265,7 @@ private:
   /// In the scratch memory, a patch has the channels of each point, or a block's columns.
   int64_t inputPointBytes_, productPointBytes_, inputPatchBytes_, productPatchBytes_;
   int64_t sharers_ = 1;
+  Value *weightRow_ = nullptr;
   Value *weights_ = nullptr, *starts_ = nullptr;
   Value *inputs_ = nullptr, *products_ = nullptr, *sums_ = nullptr, *rows_ = nullptr;
   Value *firstPatch_ = nullptr, *patchCount_ = nullptr;
@@ -275,7 +297,8 @@ std::optional<StepShape> emitWinograd(StepEmitter &step, const Kernel &kernel,
                           contraction.extents.back().value(),
                           mergeAxes(kernel, {*classes.column}, ColumnAxis, axes).value(),
                           product.weightBits,
-                          largestSumOf(weights, contraction.input.offset)};
+                          largestSumOf(weights, contraction.input.offset),
+                          step.constantBytes() > cachedModelBytes};
   std::optional<WinogradPlan> plan = planWinograd(step.target(), problem);
   if (!plan || plan->cycles >= directCycles)
     return std::nullopt;

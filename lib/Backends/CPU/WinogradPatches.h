@@ -17,4 +17,9 @@ void transformInputPatch(StepEmitter &step, const WinogradPlan &plan, const Patc
 void transformOutputPatch(StepEmitter &step, const WinogradPlan &plan, const PatchLoad &load,
                           const PatchStore &store);
 
+/// Makes row `y` of the points of `width` registers of columns, from packWinogradTaps() at `taps`.
+/// Each lies as in packWinogradWeights(), and plan.madePointBytes() after the last.
+void transformWeightRow(StepEmitter &step, const WinogradPlan &plan, int y, int width, Value *taps,
+                        Value *firstColumn, Value *points);
+
 } // namespace qc::cpu

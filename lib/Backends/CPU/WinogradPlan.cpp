@@ -10,6 +10,11 @@ namespace {
 constexpr int64_t residentBytes = 192 << 10;
 /// Otherwise this many tiles of rows share each weight, which is enough to hide its fetching.
 constexpr int64_t tilesPerFetch = 3;
+/// Transformed weights past this size are not worth their memory if so few outputs use them.
+constexpr int64_t largeBytes = 1536 << 10;
+constexpr int64_t fewOutputs = 16 * 16;
+/// To make one register of them, whose store goes to the second-level cache.
+constexpr double weightTransformCycles = 2.4;
 
 /// A product's odd factor has an inverse modulo 2^32, but its factors of two take bits from the
 /// sum.
@@ -50,13 +55,20 @@ WinogradPlan planWith(const Target &target, const WinogradProblem &problem, Wino
       std::min(std::lcm<int64_t>(plan.product.panelColumns, epilogueVectors * target.lanes()),
                problem.columns);
 
-  bool isResident = plan.points() * problem.columns * format.columnBytes() <= residentBytes;
+  int64_t bytes = plan.points() * problem.columns * format.columnBytes();
+  bool isResident = bytes <= residentBytes;
   plan.tilesPerBatch =
       isResident
           ? 1
           : std::clamp<int64_t>(ceilDiv(plan.patches.bounds().highest, plan.product.tileRows), 1,
                                 tilesPerFetch);
-  plan.cycles = plan.product.cycles() + patches * transformCycles(target, problem, plan);
+  plan.transformsWeights = problem.savesMemory && problem.weightBits <= 8 && bytes > largeBytes &&
+                           qc::product(typical) <= fewOutputs;
+  int64_t registers = plan.batchCount(patches).value() * bytes / (stepBytes * target.lanes());
+  plan.cycles =
+      patches * transformCycles(target, problem, plan) +
+      (plan.transformsWeights ? plan.product.multiplyCycles + weightTransformCycles * registers
+                              : plan.product.cycles());
   return plan;
 }
 

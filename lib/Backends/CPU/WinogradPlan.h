@@ -15,6 +15,8 @@ struct WinogradProblem {
   int weightBits;
   /// No sum is further from zero, for any input.
   int64_t largestSum;
+  /// Lets the largest weights be transformed in each run, for a fifth more time.
+  bool savesMemory = false;
 };
 
 struct WinogradPlan {
@@ -27,9 +29,16 @@ struct WinogradPlan {
   int64_t tilesPerBatch;
   int64_t typicalPatches;
   double cycles; ///< For that many.
+  /// The model holds the taps, and each run transforms them, a row of points at a time.
+  bool transformsWeights = false;
 
   int points() const { return down.points() * across.points(); }
   int factor() const { return down.factor() * across.factor(); }
+  /// The room for one point of a panel that a run transforms. The odd line keeps the points apart
+  /// in the cache's sets.
+  int64_t madePointBytes() const {
+    return product.panelColumns * product.format.columnBytes() + runtime::cacheLine;
+  }
   /// For this many patches. Their tiles are dealt out evenly.
   Dim batchCount(const Dim &count) const;
 };

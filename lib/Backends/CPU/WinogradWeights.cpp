@@ -55,6 +55,22 @@ Tensor packWinogradWeights(const WinogradPlan &plan, const WeightMatrix &weights
   return packed;
 }
 
+Tensor packWinogradTaps(const WinogradPlan &plan, const WeightMatrix &weights) {
+  int64_t stripBytes = plan.product.format.stepsPerSegment * winogradStepBytes;
+  Tensor packed(Type(ElemKind::Int8, {ceilDiv(weights.channels(), stripColumns) * stripBytes}));
+  for (int64_t column = 0; column < weights.channels(); ++column) {
+    int8_t *to = packed.mutableValues<int8_t>().data() + column / stripColumns * stripBytes +
+                 column % stripColumns * 2;
+    std::vector<int32_t> window = weights.row(0, column);
+    const size_t channels = window.size() / taps / taps;
+    for (size_t first = 0; first < window.size(); first += channels, to += winogradTapBytes)
+      for (size_t channel = 0; channel < channels; ++channel)
+        to[channel / 2 * winogradStepBytes + channel % 2] =
+            static_cast<int8_t>(window[first + channel]);
+  }
+  return packed;
+}
+
 Tensor packWinogradStarts(const WinogradPlan &plan, const WeightMatrix &weights, int lanes) {
   std::vector<int32_t> starts(roundUp(weights.channels(), lanes));
   for (int64_t column = 0; column < weights.channels(); ++column)

@@ -18,7 +18,7 @@ Result<std::vector<Target>> usualTargets(const Platform &platform) {
   if (platform.architecture == Architecture::X86) {
     // Processors without AVX2 are too rare to get packed weights of their own.
     Target avx2 = QC_TRY(named("znver3"));
-    return std::vector{avx2, avx2.emulatedOn(basic), QC_TRY(named("alderlake")),
+    return std::vector{avx2, avx2.emulatedOn(basic).withSmallCode(), QC_TRY(named("alderlake")),
                        QC_TRY(named("icelake-server"))};
   }
   if (platform.architecture == Architecture::AArch64)
@@ -84,7 +84,7 @@ Result<Contents> compileVariants(const Graph &graph, const LibraryOptions &optio
       break;
     contents.constants = std::move(compiled.constants);
     contents.constants.sharePresentPieces();
-    std::string symbol = concat(options.name, ".steps", objects.size());
+    std::string symbol = concat(options.name, "_steps.", objects.size());
     addStepTable(own->module, compiled.steps, symbol);
     contents.variants.push_back(
         {target, symbol, std::ssize(compiled.steps), compiled.scratchBytes});
