@@ -112,6 +112,8 @@ def main() -> int:
         print_table(("engine", "threads", "first result, ms", "peak, MB"), cells, text_columns=1)
 
         contexts = min(arguments.runs, 100)
+        # glibc counts what it keeps in a thread's cache as in use.
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
         _, first, *later = reports_of([ours, "0", str(contexts), str(arguments.runs // contexts)])
         _, peak, heap = (later or [first])[-1]
         print(

@@ -1,3 +1,4 @@
+// Chooses the order of the axes in memory, and the border, of each temporary.
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
 

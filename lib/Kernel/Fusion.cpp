@@ -1,3 +1,4 @@
+// Joins maps to the kernels before and after them.
 #include "IndexMaps.h"
 #include "Trimming.h"
 #include "qc/Kernel/Passes.h"

@@ -1,3 +1,4 @@
+// Gives each buffer of a program its place in one arena.
 #include "qc/Kernel/Passes.h"
 #include "qc/Kernel/TileLoops.h"
 #include "qc/Support/Arithmetic.h"

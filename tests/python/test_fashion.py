@@ -138,6 +138,18 @@ def test_two_compiled_models_in_one_c_program(
         np.testing.assert_allclose(logits[:, 1], float_logits, atol=1e-4)
 
 
+def test_ten_thousand_runs_leak_nothing(compiled, tmp_path):
+    source = ROOT / "benchmarks" / "first_result" / "qc.c"
+    linking = [compiled / "libnet.a", "-o", tmp_path / "program"]
+    subprocess.run(["clang-19", "-I", compiled, source, *linking], check=True)
+    # glibc counts what it keeps in a thread's cache as in use.
+    no_cache = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    reports = subprocess.check_output([tmp_path / "program", "2", "100", "100"], env=no_cache)
+    heaps = [int(line.split()[2]) for line in reports.splitlines()[1:]]
+    assert len(heaps) == 100
+    assert len(set(heaps)) == 1
+
+
 def test_the_library_needs_only_libc_and_keeps_to_its_prefix(compiled):
     def words(*command):
         return subprocess.check_output(command, text=True)
