@@ -24,9 +24,6 @@ void printTable(const std::vector<Row> &rows, size_t numberColumns, Job &job) {
   }
 }
 
-/// JSON has no infinities.
-double jsonDecibels(double ratio) { return std::clamp(ratio, -999.0, 999.0); }
-
 void reportDrift(const OutputComparison &output, Json &entry, Job &job) {
   if (output.drift.empty())
     return;

@@ -76,10 +76,9 @@ void reportFidelity(const QuantizeSummary &summary, Job &job) {
                  : concat("; ", inDecibels(judged), " against the variation of ",
                           part == name ? "its values" : "its part " + quote(part), ", and likely ",
                           inDecibels(assured), " or more on other samples"));
-    // JSON has no infinities.
-    job.json["sqnr_db"][name] = std::clamp(sqnr, -999.0, 999.0);
-    job.json["judged_sqnr_db"][name] = std::clamp(judged, -999.0, 999.0);
-    job.json["assured_sqnr_db"][name] = std::clamp(assured, -999.0, 999.0);
+    addKey(job.json["sqnr_db"], name, jsonDecibels(sqnr));
+    addKey(job.json["judged_sqnr_db"], name, jsonDecibels(judged));
+    addKey(job.json["assured_sqnr_db"], name, jsonDecibels(assured));
   }
 }
 

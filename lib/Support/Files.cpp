@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,6 +31,7 @@ public:
 
   bool isOpen() const { return number_ >= 0; }
   int number() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
   /// Network file systems report a failed write only here.
   bool close() { return isOpen() && ::close(std::exchange(number_, -1)) == 0; }
 
@@ -56,14 +58,29 @@ Result<FileContents> readToEnd(const Descriptor &file, const fs::path &path, siz
   return FileContents{*bytes, bytes};
 }
 
-Status writeAndClose(Descriptor &file, const fs::path &path, std::string_view bytes) {
+Status writeAll(const Descriptor &file, const fs::path &path, std::string_view bytes) {
   while (file.isOpen() && !bytes.empty()) {
     ssize_t count = ::write(file.number(), bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR)
       return failure("write", path);
     bytes.remove_prefix(std::max<ssize_t>(count, 0));
   }
+  return {};
+}
+
+Status writeAndClose(Descriptor &file, const fs::path &path, std::string_view bytes) {
+  QC_TRY(writeAll(file, path, bytes));
   return file.close() ? Status() : failure("write", path);
+}
+
+std::string linkTo(int descriptor) { return concat("/proc/self/fd/", descriptor); }
+
+/// A file with no name must stay open, so half of the descriptors are left to the host. It gets its
+/// name through /proc.
+bool canStayUnnamed(const Descriptor &file) {
+  rlimit limit{};
+  return file.isOpen() && ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         file.number() < limit.rlim_cur / 2 && ::access(linkTo(file.number()).c_str(), F_OK) == 0;
 }
 
 /// Where a chain of symbolic links ends, whether or not a file is there. Nothing if it passes
@@ -106,7 +123,10 @@ Result<FileContents> readFile(const fs::path &path) {
 
 OutputFiles::~OutputFiles() {
   for (const Staged &file : staged_)
-    ::unlink(file.temporary.c_str());
+    if (file.descriptor >= 0)
+      ::close(file.descriptor);
+    else
+      ::unlink(file.temporary.c_str());
   for (; !madeFolders_.empty(); madeFolders_.pop_back())
     ::rmdir(madeFolders_.back().c_str());
 }
@@ -156,19 +176,39 @@ Status OutputFiles::add(const fs::path &path, std::string_view bytes) {
     return writeAndClose(stream, path, bytes);
   }
 
+  auto keepPermissions = [&](const Descriptor &file) {
+    if (existing && file.isOpen())
+      ::fchmod(file.number(), existing->st_mode & 0777);
+  };
   fs::path temporary = temporaryBeside(*target);
+  if (Descriptor file(temporary.parent_path() / ".", O_WRONLY | O_TMPFILE); canStayUnnamed(file)) {
+    keepPermissions(file);
+    QC_TRY(writeAll(file, path, bytes));
+    staged_.push_back({*target, temporary, file.release()});
+    return {};
+  }
   Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
-  if (existing && file.isOpen())
-    ::fchmod(file.number(), existing->st_mode & 0777);
+  keepPermissions(file);
   Status written = writeAndClose(file, path, bytes);
   if (written)
-    staged_.push_back({*target, temporary});
+    staged_.push_back({*target, temporary, -1});
   else
     ::unlink(temporary.c_str());
   return written;
 }
 
+// A link cannot replace a file, so each gets its hidden name first.
+Status OutputFiles::giveNames() {
+  for (auto &[target, temporary, descriptor] : staged_)
+    if (descriptor >= 0 && (::linkat(AT_FDCWD, linkTo(descriptor).c_str(), AT_FDCWD,
+                                     temporary.c_str(), AT_SYMLINK_FOLLOW) != 0 ||
+                            ::close(std::exchange(descriptor, -1)) != 0))
+      return failure("write", target);
+  return {};
+}
+
 Status OutputFiles::commit() {
+  QC_TRY(giveNames());
   // A second link keeps each old file, so that one failed rename can undo those before it.
   struct Replaced {
     fs::path target, backup;
@@ -176,7 +216,7 @@ Status OutputFiles::commit() {
   };
   std::vector<Replaced> replaced;
   Status outcome;
-  for (const auto &[target, temporary] : staged_) {
+  for (const auto &[target, temporary, descriptor] : staged_) {
     fs::path backup = temporaryBeside(target);
     bool existed = ::link(target.c_str(), backup.c_str()) == 0 || errno != ENOENT;
     if (::rename(temporary.c_str(), target.c_str()) != 0) {

@@ -3,6 +3,7 @@
 #include "Scratch.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -59,6 +60,25 @@ TEST_F(Files, LeaveNoTraceWithoutACommit) {
   }
   EXPECT_EQ(contents("old"), "before");
   EXPECT_EQ(everything(), Names{"old"});
+}
+
+TEST_F(Files, MayOutnumberTheDescriptors) {
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &usual), 0);
+  rlimit few{32, usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &few), 0);
+  for (bool commits : {false, true}) {
+    EXPECT_EQ(everything(), Names());
+    OutputFiles outputs;
+    for (int index = 0; index < 100; ++index)
+      must(outputs.add(folder / concat(index), concat(index)));
+    if (commits)
+      must(outputs.commit());
+  }
+  ::setrlimit(RLIMIT_NOFILE, &usual);
+  EXPECT_EQ(everything().size(), 100);
+  for (int index = 0; index < 100; ++index)
+    EXPECT_EQ(contents(concat(index)), concat(index));
 }
 
 TEST_F(Files, AFailedRenameUndoesThoseBeforeIt) {

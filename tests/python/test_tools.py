@@ -1,5 +1,7 @@
 """The tools as commands: usage, errors, signals and what they leave on disk."""
 
+import contextlib
+import fcntl
 import os
 import pty
 import resource
@@ -142,11 +144,23 @@ def test_results_that_cannot_be_printed():
         "qc-quantize model.onnx --profile profile.yaml -o profile.yaml",
         "qc-run model.onnx --data in -o in",
         "qc-run model.onnx --data c.npz -o .",
+        "qc-run model.onnx --data in -o links/folder",
+        "qc-run model.onnx --data in -o links",
+        "qc-compile model.onnx --dim batch=1 -o links",
+        "qc-profile --merge profile.yaml -o profile.yaml",
+        "qc-compare model.onnx copy.onnx --data in --html copy.onnx",
+        "qc-compare model.onnx copy.onnx --data in --labels labels.csv --html labels.csv",
     ],
 )
 def test_an_output_never_replaces_an_input(command):
     np.savez("c.npz", x=np.ones((1, 4), "f4"))
     Path("profile.yaml").write_text("tensors: {}")
+    Path("labels.csv").write_text("a,0\nb,1\n")
+    Path("copy.onnx").write_bytes(Path("model.onnx").read_bytes())
+    Path("links").mkdir()
+    Path("links/folder").symlink_to("../in")
+    Path("links/b.npz").symlink_to("../in/a.npy")
+    Path("links/net.h").hardlink_to("model.onnx")
     before = snapshot(Path())
     assert "is an input" in fail(*command.split())
     assert snapshot(Path()) == before
@@ -158,6 +172,22 @@ def test_weights_in_another_file_are_part_of_the_model():
     assert "is an input" in fail("qc-quantize", "model.onnx", "--data", "in", "-o", "w")
     size = Path("model.onnx").stat().st_size + Path("w").stat().st_size
     assert report("qc-quantize", *COMMANDS["qc-quantize"][0])["float_bytes"] == size
+
+
+def test_a_model_loads_as_a_download_cache_stores_it():
+    expected = succeed("qc-run", "model.onnx", "--data", "in")
+    model = onnx.load("model.onnx")
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    folder = Path("cache/snapshots/1234/onnx")
+    folder.mkdir(parents=True)
+    Path("cache/blobs").mkdir()
+    for name, digest in ("model.onnx", "abc"), ("w", "def"):
+        Path(name).rename(f"cache/blobs/{digest}")
+        (folder / name).symlink_to(f"../../../blobs/{digest}")
+    assert succeed("qc-run", folder / "model.onnx", "--data", "in") == expected
+    assert "is an input" in fail(
+        "qc-profile", folder / "model.onnx", "--data", "in", "-o", "cache/blobs/def"
+    )
 
 
 def test_a_closed_pipe_is_no_failure():
@@ -178,6 +208,34 @@ def test_ctrl_c_leaves_nothing():
         process.send_signal(signal.SIGINT)
     assert process.returncode == -signal.SIGINT
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_kill_leaves_the_old_file_and_no_other(tool):
+    arguments, output = COMMANDS[tool]
+    Path(output).parent.mkdir(exist_ok=True)
+    Path(output).write_text("from an earlier run")
+    before = snapshot(Path())
+    # A full pipe holds the tool at its report, with every output written and none in place.
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    with subprocess.Popen([BIN / tool, *arguments], stdout=writer) as process:
+        while process.poll() is None and snapshot(Path()) == before:
+            if holds_an_unnamed_file(process.pid):
+                break
+            time.sleep(0.01)
+        process.kill()
+    os.close(reader)
+    os.close(writer)
+    assert process.returncode == -signal.SIGKILL
+    assert snapshot(Path()) == before
+
+
+def holds_an_unnamed_file(pid):
+    with contextlib.suppress(FileNotFoundError):  # A descriptor was closed meanwhile.
+        targets = [link.readlink() for link in Path(f"/proc/{pid}/fd").iterdir()]
+        return any(Path.cwd() in path.parents and "(deleted)" in path.name for path in targets)
+    return False
 
 
 def test_a_model_on_standard_output_is_alone_there():

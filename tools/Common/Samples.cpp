@@ -48,7 +48,7 @@ void Samples::report(Job &job) const {
     if (min > max)
       continue;
     job.line("  input ", quote(name), " ranges from ", min, " to ", max);
-    job.json["input_ranges"][name] = {{"min", min}, {"max", max}};
+    addKey(job.json["input_ranges"], name, {{"min", min}, {"max", max}});
   }
 }
 

@@ -1,5 +1,6 @@
 #include "Tool.h"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -61,7 +62,16 @@ Status printReport(const Request &request, const Job &job) {
   return {};
 }
 
+/// Each output that is held open needs no name until the end, and qc-run has one for each sample.
+void allowManyOpenFiles() {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
 Status perform(const Request &request, const std::function<Status(Job &)> &work) {
+  allowManyOpenFiles();
   Job job;
   {
     ProgressBar bar;
@@ -80,6 +90,14 @@ Status perform(const Request &request, const std::function<Status(Job &)> &work)
 }
 
 } // namespace
+
+void addKey(Json &object, const std::string &key, Json value) {
+  if (object.is_null())
+    object = Json::object();
+  object.get_ref<Json::object_t &>().emplace_back(key, std::move(value));
+}
+
+double jsonDecibels(double ratio) { return std::clamp(ratio, -999.0, 999.0); }
 
 int runTool(const Request &request, const std::function<Status(Job &)> &work) {
   Status outcome;

@@ -11,6 +11,13 @@ namespace qc::tools {
 
 using Json = nlohmann::ordered_json;
 
+/// For a key that is new. `object[key]` would search all the others, and a model may have thousands
+/// of inputs or outputs.
+void addKey(Json &object, const std::string &key, Json value);
+
+/// JSON has no infinities.
+double jsonDecibels(double ratio);
+
 /// One run of a tool. Nothing in it reaches the user unless the work succeeds.
 struct Job {
   OutputFiles outputs;

@@ -26,8 +26,9 @@ Result<T> inFile(const std::filesystem::path &path, Result<T> result) {
   return result ? std::move(result) : std::move(result).within(quote(path.string()));
 }
 
-/// Files that appear together and whole, or not at all. Each is written under a temporary name
-/// until commit(); without that call, they and the folders made for them are removed.
+/// Files that appear together and whole, or not at all. Until commit() they have no name, so not
+/// even a kill leaves them behind. Where the file system or the limit on open files forbids that,
+/// they have a hidden one. Without that call, they and the folders made for them are removed.
 ///
 /// A symbolic link is written through, and a replaced file keeps its permissions. A device, a pipe
 /// or /dev/stdout cannot be replaced, so it gets its bytes at once.
@@ -49,9 +50,12 @@ public:
 private:
   struct Staged {
     std::filesystem::path target, temporary;
+    /// Holds the file while it has no name, and is otherwise -1.
+    int descriptor;
   };
 
   bool makeFolders(const std::filesystem::path &folder);
+  Status giveNames();
 
   std::set<std::pair<uint64_t, uint64_t>> protected_; // By device and inode.
   std::vector<Staged> staged_;
