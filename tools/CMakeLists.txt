@@ -1,12 +1,14 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-qc_library(Tool SOURCES Common/Arguments.cpp Common/Readers.cpp Common/Samples.cpp Common/Tool.cpp
+qc_library(Tool
+  SOURCES Common/Arguments.cpp Common/CommandLine.cpp Common/Parser.cpp Common/Readers.cpp
+          Common/Samples.cpp Common/Tool.cpp
   PUBLIC qc::Backends qc::Data qc::Onnx nlohmann_json::nlohmann_json
   PRIVATE CLI11::CLI11)
 target_compile_definitions(qcTool PRIVATE QC_VERSION="${PROJECT_VERSION}")
 # Parsing arguments is not hot, and optimizing CLI11 triples its build time.
-set_source_files_properties(Common/Arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(Common/CommandLine.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 function(qc_tool name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
