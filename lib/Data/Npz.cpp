@@ -1,6 +1,8 @@
 #include "qc/Data/Npz.h"
 
 #include "NpzMembers.h"
+#include "qc/Support/Arithmetic.h"
+#include "qc/Support/Limits.h"
 
 #include <zip.h>
 
@@ -100,10 +102,17 @@ openNpzMembers(const std::filesystem::path &path) {
   }
 
   std::map<std::string, std::unique_ptr<ByteSource>> members;
+  std::error_code ignored;
+  auto stored = static_cast<int64_t>(std::filesystem::file_size(path, ignored));
+  int64_t inflated = 0;
   for (int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t member;
     if (zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &member) != 0)
       return damaged(zip_strerror(archive.get()));
+    inflated = saturatingAdd(inflated, std::min<uint64_t>(member.size, INT64_MAX));
+    if (!limits::mayExpand(stored, inflated))
+      return unsupported("its ", stored, " bytes would inflate to ", inflated,
+                         ", past the limit on expansion; save it uncompressed");
     std::string name = member.name;
     if (name.ends_with(memberSuffix))
       name.resize(name.size() - memberSuffix.size());

@@ -1,5 +1,7 @@
 #include "YamlTree.h"
 
+#include "qc/Support/Limits.h"
+
 #include <llvm/ADT/SmallString.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
@@ -24,14 +26,17 @@ public:
         this);
     yaml::Stream stream(tree_.source_, sources);
     yaml::document_iterator document = stream.begin();
-    YamlNode root = build(document->getRoot(), deepest);
+    YamlNode root = build(document->getRoot(), limits::maxYamlNesting);
     if (!error_ && ++document != stream.end())
       complain(placeOf(document->getRoot()), "a profile is one YAML document");
     return error_ ? Result<YamlNode>(*error_) : root;
   }
 
 private:
-  static constexpr int deepest = 16;
+  struct Anchor {
+    YamlNode node;
+    int64_t size;
+  };
 
   static const char *placeOf(const yaml::Node *node) {
     return node ? node->getSourceRange().Start.getPointer() : nullptr;
@@ -76,12 +81,24 @@ private:
     return {YamlNode::Kind::Mapping, placeOf(&node), {}, items};
   }
 
+  YamlNode follow(const yaml::AliasNode &alias) {
+    if (!anchors_.contains(alias.getName()))
+      complain(alias.getName().begin(), "no anchor is named " + quote(alias.getName()));
+    Anchor anchor = anchors_.lookup(alias.getName());
+    size_ += anchor.size;
+    if (size_ / limits::maxExpansion > std::ssize(tree_.source_))
+      complain(alias.getName().begin(), "its aliases repeat too much, past the limit on expansion");
+    return anchor.node;
+  }
+
   YamlNode build(yaml::Node *node, int levelsLeft) {
     YamlNode built{.place = placeOf(node)};
     if (levelsLeft == 0)
-      complain(built.place, "nested too deeply for a profile");
+      complain(built.place,
+               concat("nested too deeply, past the limit of ", limits::maxYamlNesting));
     if (!node || error_)
       return built;
+    int64_t sizeBefore = size_++;
     if (const auto *scalar = llvm::dyn_cast<yaml::ScalarNode>(node)) {
       built = scalarOf(*scalar);
     } else if (const auto *block = llvm::dyn_cast<yaml::BlockScalarNode>(node)) {
@@ -89,17 +106,18 @@ private:
     } else if (llvm::isa<yaml::SequenceNode, yaml::MappingNode>(node)) {
       built = collectionOf(*node, levelsLeft);
     } else if (const auto *alias = llvm::dyn_cast<yaml::AliasNode>(node)) {
-      if (!anchors_.contains(alias->getName()))
-        complain(alias->getName().begin(), "no anchor is named " + quote(alias->getName()));
-      built = anchors_.lookup(alias->getName());
+      built = follow(*alias);
     }
+    size_ += std::ssize(built.text);
     if (!node->getAnchor().empty())
-      anchors_[node->getAnchor()] = built;
+      anchors_[node->getAnchor()] = {built, size_ - sizeBefore};
     return built;
   }
 
   YamlTree &tree_;
-  llvm::StringMap<YamlNode> anchors_;
+  llvm::StringMap<Anchor> anchors_;
+  /// About the bytes so far, had every alias been written out.
+  int64_t size_ = 0;
   std::optional<Error> error_;
 };
 

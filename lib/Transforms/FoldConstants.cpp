@@ -2,12 +2,28 @@
 #include "Passes.h"
 
 #include "qc/Backends/Interpreter.h"
+#include "qc/Support/Arithmetic.h"
+#include "qc/Support/Limits.h"
 
 namespace qc {
 namespace {
 
 /// A result may have this many elements however small its operands are.
 constexpr int64_t smallConstant = 1 << 16;
+
+int64_t bytesOf(const Graph &graph, const ValueIds &values) {
+  int64_t bytes = 0;
+  for (ValueId id : values)
+    bytes = saturatingAdd(bytes, graph.type(id).isStatic() ? graph.type(id).byteSize() : 0);
+  return bytes;
+}
+
+Status checkExpansion(const Graph &graph, const Node &node, int64_t stored, int64_t computed) {
+  if (limits::mayExpand(stored, computed))
+    return {};
+  return unsupported(graph.describe(node), ": constants of ", stored, " bytes would grow to ",
+                     computed, ", past the limit on expansion");
+}
 
 Result<std::vector<Tensor>> interpret(const Graph &graph) {
   std::vector<Tensor> results;
@@ -36,6 +52,7 @@ Result<std::vector<Tensor>> evaluate(NodeSpec spec, const std::vector<Tensor> &o
   if (node.is("Reshape") && type.isStatic() && !type.isQuantized() &&
       !operands[0].type().isQuantized())
     return std::vector{operands[0].withType(type)};
+  QC_TRY(checkExpansion(graph, node, bytesOf(graph, node.operands), bytesOf(graph, node.results)));
   for (ValueId result : node.results)
     QC_TRY(graph.addOutput(graph.value(result).name, result));
   return interpret(graph);
@@ -52,6 +69,26 @@ class ConstantFolder {
 public:
   ConstantFolder(const Graph &graph, bool &changed) : uses_(graph), changed_(changed) {}
 
+  /// Adds up all that will be computed, before any of it is.
+  Status checkGrowth(const Graph &graph) const {
+    std::vector<bool> isKnown;
+    int64_t stored = 0, computed = 0;
+    for (const Value &value : graph.values()) {
+      isKnown.push_back(value.constant.has_value());
+      stored += value.constant ? value.type.byteSize() : 0;
+    }
+    for (const Node &node : graph.nodes()) {
+      if (!std::ranges::all_of(node.operands, [&](ValueId id) { return isKnown[indexOf(id)]; }) ||
+          !node.bodies.empty() || !isWorthStoring(graph, node))
+        continue;
+      for (ValueId result : node.results)
+        isKnown[indexOf(result)] = true;
+      computed = saturatingAdd(computed, bytesOf(graph, node.results));
+      QC_TRY(checkExpansion(graph, node, stored, computed));
+    }
+    return {};
+  }
+
   Status operator()(Rewriter &rewriter, const Node &node) const {
     const Graph &source = rewriter.source();
     NodeSpec spec = rewriter.mappedSpec(node);
@@ -66,8 +103,7 @@ public:
       return {};
     }
     auto isConstant = [&](ValueId id) { return rewriter.target().constant(id) != nullptr; };
-    if (!std::ranges::all_of(spec.operands, isConstant) || namesFreeDim(node.attributes) ||
-        !isWorthStoring(source, node))
+    if (!std::ranges::all_of(spec.operands, isConstant) || !isWorthStoring(source, node))
       return rewriter.copy(node, std::move(spec));
     auto isQuantized = [&](ValueId id) { return source.type(id).isQuantized(); };
     if (!spec.quantization && std::ranges::any_of(node.operands, isQuantized))
@@ -95,7 +131,8 @@ private:
   /// A large broadcast is cheaper to compute than to store, unless a product can then pack it.
   bool isWorthStoring(const Graph &graph, const Node &node) const {
     // Later nodes refer by name to a size that depends on data, so its node has to stay.
-    if (!std::ranges::all_of(node.results, [&](ValueId id) { return graph.type(id).isStatic(); }))
+    if (namesFreeDim(node.attributes) ||
+        !std::ranges::all_of(node.results, [&](ValueId id) { return graph.type(id).isStatic(); }))
       return false;
     int64_t operandSize = 0;
     for (ValueId operand : node.operands)
@@ -179,7 +216,9 @@ Result<Tensor> transposeConstant(const Tensor &tensor, const Ints &permutation) 
 }
 
 Result<Graph> foldConstants(const Graph &graph, bool &changed) {
-  return Rewriter::run(graph, ConstantFolder(graph, changed));
+  ConstantFolder folder(graph, changed);
+  QC_TRY(folder.checkGrowth(graph));
+  return Rewriter::run(graph, std::cref(folder));
 }
 
 } // namespace qc

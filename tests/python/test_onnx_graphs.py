@@ -188,7 +188,7 @@ def test_local_functions(tmp_path: Path) -> None:
     check(model, [{"x": normal(2, 3)}], tmp_path)
     model.functions[0].node[0].CopyFrom(helper.make_node("Twice", ["x"], ["t"], domain="local"))
     onnx.save(model, tmp_path / "model.onnx")
-    assert "nest too deeply" in fail("qc-run", tmp_path / "model.onnx", "--dump", "text")
+    assert "nest past the limit" in fail("qc-run", tmp_path / "model.onnx", "--dump", "text")
 
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}

@@ -2,6 +2,7 @@
 #include "Format/ExternalData.h"
 #include "Format/Model.h"
 #include "qc/Onnx/TensorFile.h"
+#include "qc/Support/Limits.h"
 
 #include <google/protobuf/wire_format_lite.h>
 #include <onnx/onnx_pb.h>
@@ -56,8 +57,11 @@ Result<SplitMessage> split(std::string_view bytes, int fieldNumber) {
 Result<std::vector<std::string_view>> parseWithout(std::string_view bytes, int fieldNumber,
                                                    google::protobuf::MessageLite &message) {
   SplitMessage parts = QC_TRY(split(bytes, fieldNumber));
+  // Protobuf does not say why it failed.
   if (!message.MergeFromString(parts.rest))
-    return malformed();
+    return invalidInput(
+        "the file is damaged, is not an ONNX model, or nests graphs past the limit of ",
+        limits::maxNesting);
   return std::move(parts.field);
 }
 

@@ -2,13 +2,10 @@
 
 #include "Import/ModelEdits.h"
 #include "Import/QLinearOps.h"
+#include "qc/Support/Limits.h"
 
 namespace qc::onnx {
 namespace {
-
-/// Functions that call each other can stand for any number of nodes.
-constexpr int maxDepth = 64;
-constexpr int64_t maxInlinedNodes = 2'000'000;
 
 using Operations = std::vector<Operation>;
 
@@ -16,7 +13,6 @@ using Operations = std::vector<Operation>;
 struct Context {
   const Context *outer = nullptr;
   const AttributeValues *arguments = nullptr; ///< Null outside functions.
-  int depth = 0;
   std::unordered_map<std::string, std::string> renamed;
 };
 
@@ -33,6 +29,46 @@ void addCaptures(const Body &body, std::set<std::string> &captures) {
   }
   std::ranges::for_each(body.outputs, read, &Port::name);
 }
+
+/// Counts the nodes that calls stand for, before any is made.
+class InlinedCounter {
+public:
+  explicit InlinedCounter(const Model &model) : model_(model) {}
+
+  Result<int64_t> count(const Operations &operations, int depth = 0, bool isInlined = false) {
+    int64_t total = 0;
+    for (const Operation &operation : operations) {
+      if (depth > limits::maxNesting)
+        return unsupported(describe(operation), ": graphs and functions nest past the limit of ",
+                           limits::maxNesting);
+      total += isInlined + QC_TRY(countWithin(operation, depth + 1, isInlined));
+      if (total > limits::maxInlinedNodes)
+        return unsupported(describe(operation), ": functions stand for more than the limit of ",
+                           limits::maxInlinedNodes, " nodes");
+    }
+    return total;
+  }
+
+private:
+  Result<int64_t> countWithin(const Operation &operation, int depth, bool isInlined) {
+    auto called = model_.functions.find({operation.domain, operation.op});
+    if (called != model_.functions.end()) {
+      // By depth too, so that each way to reach a function is checked against the limit.
+      std::pair key{&called->second, depth};
+      if (!counts_.contains(key))
+        counts_.emplace(key, QC_TRY(count(called->second.operations, depth, true)));
+      return counts_.at(key);
+    }
+    int64_t total = 0;
+    for (const auto &[name, value] : operation.attributes)
+      if (const auto *body = std::get_if<Subgraph>(&value))
+        total += QC_TRY(count((*body)->operations, depth, isInlined));
+    return total;
+  }
+
+  const Model &model_;
+  std::map<std::pair<const Function *, int>, int64_t> counts_;
+};
 
 class Flattener {
 public:
@@ -77,16 +113,13 @@ private:
   }
 
   Status add(Operation operation, const Context &context, Operations &into) {
-    if (context.depth > maxDepth || (context.arguments && ++inlinedCount_ > maxInlinedNodes))
-      return unsupported(describe(operation), ": the model's functions nest too deeply, or stand "
-                                              "for too many nodes");
     for (Texts *names : {&operation.inputs, &operation.outputs})
       for (std::string &name : *names)
         name = resolve(name, context);
     resolveReferences(operation.attributes, context);
     if (auto function = model_.functions.find({operation.domain, operation.op});
         function != model_.functions.end())
-      return call(function->second, std::move(operation), context.depth, into);
+      return call(function->second, std::move(operation), into);
 
     std::set<std::string> captures;
     for (auto &[name, value] : operation.attributes)
@@ -99,13 +132,13 @@ private:
     return {};
   }
 
-  Status call(const Function &function, Operation caller, int depth, Operations &into) {
+  Status call(const Function &function, Operation caller, Operations &into) {
     if (caller.inputs.size() > function.inputs.size() ||
         caller.outputs.size() > function.outputs.size())
       return invalidInput(describe(caller), ": it has more inputs or outputs than its function");
     caller.attributes.insert(function.defaults.begin(), function.defaults.end());
     caller.inputs.resize(function.inputs.size());
-    Context context{nullptr, &caller.attributes, depth + 1};
+    Context context{nullptr, &caller.attributes};
     for (size_t i = 0; i < caller.inputs.size(); ++i)
       context.renamed[function.inputs[i]] = caller.inputs[i];
     for (size_t i = 0; i < caller.outputs.size(); ++i)
@@ -126,7 +159,7 @@ private:
   }
 
   Result<Body> flattened(Body body, const Context &outer) {
-    Context context{&outer, outer.arguments, outer.depth + 1};
+    Context context{&outer, outer.arguments};
     declare(tensorNames(body), context);
     for (std::vector<Port> *ports : {&body.inputs, &body.outputs})
       for (Port &port : *ports)
@@ -143,11 +176,13 @@ private:
 
   Model &model_;
   Names names_;
-  int64_t inlinedCount_ = 0;
 };
 
 } // namespace
 
-Result<Names> flatten(Model &model) { return Flattener(model).run(); }
+Result<Names> flatten(Model &model) {
+  QC_TRY(InlinedCounter(model).count(model.operations));
+  return Flattener(model).run();
+}
 
 } // namespace qc::onnx
