@@ -16,15 +16,18 @@ namespace {
 using Out = llvm::raw_ostream;
 
 /// Bare, a name such as 123 or no would be taken for a number or a truth value.
-std::string asText(const std::string &text) { return concat('"', llvm::yaml::escape(text), '"'); }
+std::string asText(const std::string &text) {
+  // LLVM leaves DEL as it is, though YAML forbids it.
+  std::string escaped = llvm::yaml::escape(text);
+  return concat('"', llvm::join(llvm::split(escaped, '\x7f'), "\\x7F"), '"');
+}
 
 /// Whether a name can be a key: YAML wants keys short and in Unicode, and some readers end them at
 /// a NUL.
 bool isPlainName(const std::string &name) {
   const auto *start = reinterpret_cast<const llvm::UTF8 *>(name.data());
   return name.find('\0') == std::string::npos &&
-         llvm::isLegalUTF8String(&start, start + name.size()) &&
-         llvm::yaml::escape(name).size() <= 1000;
+         llvm::isLegalUTF8String(&start, start + name.size()) && asText(name).size() <= 1000;
 }
 
 void write(Out &out, std::integral auto number) { out << number; }
