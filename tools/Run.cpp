@@ -6,6 +6,7 @@
 #include "qc/Backends/Vulkan.h"
 #include "qc/Data/Labels.h"
 #include "qc/Data/Npz.h"
+#include "qc/Data/SampleErrors.h"
 #include "qc/Graph/Printer.h"
 
 namespace qc::tools {
@@ -104,7 +105,7 @@ Result<std::vector<NamedTensor>> runSample(Runners &runners, const Sample &sampl
   if (sample.startsStream)
     runner.reset();
   std::vector<NamedTensor> results;
-  for (Tensor &tensor : QC_TRY(runner.run(sample.inputs).within(sample.origin)))
+  for (Tensor &tensor : QC_TRY(onSample(sample, runner.run(sample.inputs))))
     results.push_back({runner.graph().outputs()[results.size()].name, std::move(tensor)});
   reportDevice(runner, job);
   return results;
@@ -169,8 +170,7 @@ Status runOnData(const RunRequest &request, Graph graph, bool isWhole, Job &job)
     return {};
   samples.rewind();
   Sample first = *QC_TRY(samples.next());
-  return timeModel(request, *QC_TRY(runners.runnerFor(first)), first.inputs, job)
-      .within(first.origin);
+  return onSample(first, timeModel(request, *QC_TRY(runners.runnerFor(first)), first.inputs, job));
 }
 
 Status runModel(const RunRequest &request, Job &job) {

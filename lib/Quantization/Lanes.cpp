@@ -103,7 +103,7 @@ void Lanes::serve(size_t lane, const LaneObserver &observer,
     if (sample->startsStream)
       runner->reset();
     if (auto outputs = runner->run(sample->inputs, show); !outputs)
-      fail(lanes_[lane].sampleIndex, outputs.error().within(sample->origin));
+      fail(lanes_[lane].sampleIndex, onSample(*sample, std::move(outputs)).error());
     else
       afterSample();
   }

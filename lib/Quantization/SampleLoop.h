@@ -2,7 +2,7 @@
 #pragma once
 
 #include "qc/Backends/Runner.h"
-#include "qc/Data/SampleSource.h"
+#include "qc/Data/SampleErrors.h"
 #include "qc/Support/Progress.h"
 
 #include <atomic>
@@ -47,9 +47,9 @@ Result<int64_t> forEachSample(SampleSource &source, std::initializer_list<Runner
     if (sample->startsStream)
       std::ranges::for_each(runners, &Runner::reset);
     if constexpr (std::is_invocable_v<Visit, std::span<const Tensor>>)
-      QC_TRY(visit(sample->inputs).within(sample->origin));
+      QC_TRY(onSample(*sample, visit(sample->inputs)));
     else
-      QC_TRY(visit(*sample).within(sample->origin));
+      QC_TRY(onSample(*sample, visit(*sample)));
     QC_TRY(reportProgress(progress, stage, ++count, samples.expectedCount()));
   }
   if (count == 0)

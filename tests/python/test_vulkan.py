@@ -204,7 +204,9 @@ def test_no_device_is_a_clear_error(work, tmp_path):
     ],
 )
 def test_a_failing_device_is_a_clear_error(fault, message, work, faulty, tmp_path):
-    assert re.search(message, fail(*run_arguments(work, tmp_path / "out"), env=faulty(FAULT=fault)))
+    error = fail(*run_arguments(work, tmp_path / "out"), env=faulty(FAULT=fault))
+    assert re.search(message, error)
+    assert not error.startswith("qc-run: error: '"), "no sample is at fault"
     assert not list(tmp_path.rglob("*.npz"))
     done = check_on_gpu(*library_arguments(work), env=faulty(FAULT=fault))
     assert done.returncode == 1
