@@ -10,30 +10,61 @@ namespace {
 /// First fit from the bottom, so that the same few cache lines are used again and again.
 class Arena {
 public:
-  explicit Arena(int64_t bottom) : bottom_(bottom), peak_(bottom) {}
+  explicit Arena(int64_t bottom) : top_(bottom), peak_(bottom) {}
 
   int64_t allocate(int64_t size) {
-    int64_t offset = bottom_;
-    for (auto [start, end] : taken_) {
-      if (start - offset >= size)
-        break;
-      offset = std::max(offset, end);
-    }
-    reserve(offset, size);
+    int64_t offset = top_;
+    // However many gaps there are, they have few different sizes.
+    for (auto gap = bySize_.lower_bound({size, 0}); gap != bySize_.end();
+         gap = bySize_.lower_bound({gap->first + 1, 0}))
+      offset = std::min(offset, gap->second);
+    if (offset == top_)
+      top_ = saturatingAdd(top_, size);
+    else if (int64_t left = takeGap(offset) - size; left > 0)
+      addGap(offset + size, left);
+    peak_ = std::max(peak_, top_);
     return offset;
   }
-  /// It may overlap what is taken.
+
+  /// In the order of their offsets. They may overlap.
   void reserve(int64_t offset, int64_t size) {
-    int64_t &end = taken_[offset];
-    end = std::max(end, saturatingAdd(offset, size));
-    peak_ = std::max(peak_, end);
+    if (offset > top_)
+      addGap(top_, offset - top_);
+    peak_ = top_ = std::max(top_, saturatingAdd(offset, size));
   }
-  void release(int64_t offset) { taken_.erase(offset); }
+
+  void release(int64_t offset, int64_t size) {
+    if (gaps_.contains(offset + size))
+      size += takeGap(offset + size);
+    if (auto above = gaps_.lower_bound(offset); above != gaps_.begin())
+      if (auto [start, length] = *std::prev(above); start + length == offset) {
+        offset = start;
+        size += takeGap(start);
+      }
+    if (offset + size == top_)
+      top_ = offset;
+    else
+      addGap(offset, size);
+  }
+
   int64_t peak() const { return peak_; }
 
 private:
-  std::map<int64_t, int64_t> taken_;
-  int64_t bottom_;
+  void addGap(int64_t offset, int64_t size) {
+    gaps_.emplace(offset, size);
+    bySize_.emplace(size, offset);
+  }
+
+  int64_t takeGap(int64_t offset) {
+    int64_t size = gaps_.extract(offset).mapped();
+    bySize_.erase({size, offset});
+    return size;
+  }
+
+  /// The size of each free stretch below the top, by its offset. No two touch.
+  std::map<int64_t, int64_t> gaps_;
+  std::set<std::pair<int64_t, int64_t>> bySize_;
+  int64_t top_;
   int64_t peak_;
 };
 
@@ -46,7 +77,7 @@ struct Lifetime {
 std::vector<std::optional<Lifetime>> lifetimesOf(const Program &program) {
   std::vector<std::optional<Lifetime>> lifetimes(program.buffers.size());
   std::map<int, size_t> labels = labelPositions(program);
-  std::vector<Lifetime> loops;
+  std::vector<std::vector<Lifetime>> loopsAround(program.kernels.size());
   for (size_t position = 0; position < program.kernels.size(); ++position) {
     const Kernel &kernel = program.kernels[position];
     std::vector<BufferId> used = kernel.reads();
@@ -60,15 +91,19 @@ std::vector<std::optional<Lifetime>> lifetimesOf(const Program &program) {
     }
     const auto *control = std::get_if<Control>(&kernel.form);
     if (control && control->action == Control::Action::Jump && labels[control->label] < position)
-      loops.push_back({labels[control->label], position});
+      for (size_t first = labels[control->label], inside = first; inside <= position; ++inside)
+        loopsAround[inside].push_back({first, position});
   }
   // What enters or leaves a loop has to last through all of its rounds. Inner loops come first.
-  for (const Lifetime &loop : loops)
-    for (std::optional<Lifetime> &lifetime : lifetimes)
-      if (lifetime && lifetime->first <= loop.last && lifetime->last >= loop.first &&
-          (lifetime->first < loop.first || lifetime->last > loop.last))
-        lifetime =
-            Lifetime{std::min(lifetime->first, loop.first), std::max(lifetime->last, loop.last)};
+  for (std::optional<Lifetime> &lifetime : lifetimes) {
+    if (!lifetime)
+      continue;
+    for (size_t end : {lifetime->first, lifetime->last})
+      for (const Lifetime &loop : loopsAround[end])
+        if (lifetime->first < loop.first || lifetime->last > loop.last)
+          lifetime =
+              Lifetime{std::min(lifetime->first, loop.first), std::max(lifetime->last, loop.last)};
+  }
   return lifetimes;
 }
 
@@ -107,7 +142,7 @@ void placeInOrderOfUse(const std::vector<Tenant> &tenants, size_t kernelCount, M
     for (const Tenant *tenant : starts[position])
       plan.offsets[tenant->id] = arena.allocate(tenant->bytes);
     for (const Tenant *tenant : ends[position])
-      arena.release(plan.offsets[tenant->id]);
+      arena.release(plan.offsets[tenant->id], tenant->bytes);
   }
   plan.size = arena.peak();
 }
@@ -118,11 +153,14 @@ void placeLargestFirst(std::vector<Tenant> tenants, MemoryPlan &plan) {
                     [](const Tenant &each) { return std::pair(-each.bytes, each.id); });
   int64_t bottom = plan.size;
   for (auto tenant = tenants.begin(); tenant != tenants.end(); ++tenant) {
-    Arena arena(bottom);
+    std::set<std::pair<int64_t, int64_t>> taken;
     for (const Tenant &placed : std::span(tenants.begin(), tenant))
       if (placed.lifetime.first <= tenant->lifetime.last &&
           tenant->lifetime.first <= placed.lifetime.last)
-        arena.reserve(plan.offsets[placed.id], placed.bytes);
+        taken.emplace(plan.offsets[placed.id], placed.bytes);
+    Arena arena(bottom);
+    for (auto [offset, bytes] : taken)
+      arena.reserve(offset, bytes);
     plan.offsets[tenant->id] = arena.allocate(tenant->bytes);
     plan.size = std::max(plan.size, arena.peak());
   }

@@ -12,9 +12,10 @@ namespace {
 /// Gives the gradient at one operand of a node from that at its result.
 class Adjoint : public Builder {
 public:
-  Adjoint(Graph &graph, const Node &node, size_t position, ValueId gradient)
-      : Builder(graph), node_(node), position_(position), g_(gradient), x_(node.operands[position]),
-        shape_(type(x_).shape()) {}
+  /// `start` is where the operand of a Concat begins along the axis.
+  Adjoint(Graph &graph, const Node &node, size_t position, const Dim &start, ValueId gradient)
+      : Builder(graph), node_(node), position_(position), start_(start), g_(gradient),
+        x_(node.operands[position]), shape_(type(x_).shape()) {}
 
   std::optional<ValueId> build() {
     using Rule = ValueId (Adjoint::*)();
@@ -100,10 +101,8 @@ private:
   }
 
   ValueId ofConcat() {
-    auto axis = static_cast<int>(node_.attributes.integer("axis"));
     Shape starts(shape_.size());
-    for (size_t before = 0; before < position_; ++before)
-      starts[axis] = starts[axis] + type(operand(before)).dim(axis);
+    starts[node_.attributes.integer("axis")] = start_;
     return slice(g_, starts);
   }
 
@@ -228,6 +227,7 @@ private:
 
   const Node &node_;
   size_t position_;
+  Dim start_;
   ValueId g_;
   ValueId x_;
   Shape shape_;
@@ -249,13 +249,18 @@ Gradients addGradients(Graph &graph, Gradients seeds, const ValueIds &wanted) {
   for (size_t index = graph.nodes().size(); index-- > 0;) {
     const Node &node = graph.nodes()[index];
     std::optional<ValueId> ofResult = gradients[indexOf(node.result())];
+    Dim start = 0;
     for (size_t position = 0; ofResult && position < node.operands.size(); ++position) {
       size_t operand = indexOf(node.operands[position]);
-      std::optional<ValueId> part =
-          isNeeded[operand] ? Adjoint(graph, node, position, *ofResult).build() : std::nullopt;
+      std::optional<ValueId> part = isNeeded[operand]
+                                        ? Adjoint(graph, node, position, start, *ofResult).build()
+                                        : std::nullopt;
       if (part)
         gradients[operand] =
             gradients[operand] ? Builder(graph).add(*gradients[operand], *part) : *part;
+      if (node.is("Concat"))
+        start =
+            start + graph.type(node.operands[position]).shape()[node.attributes.integer("axis")];
     }
   }
   return gradients;
