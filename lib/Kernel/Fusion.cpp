@@ -1,6 +1,7 @@
 // Joins maps to the kernels before and after them.
 #include "IndexMaps.h"
 #include "Trimming.h"
+#include "qc/Kernel/Edits.h"
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
 
@@ -12,6 +13,7 @@ namespace {
 /// These keep compile time, and the recursion over expressions, bounded on long chains.
 constexpr int maxDepth = 160;
 constexpr size_t maxStores = 6;
+constexpr size_t maxResults = 256;
 
 int depthOf(const Kernel &kernel) {
   int depth = 0;
@@ -50,12 +52,8 @@ bool isBarrier(const Program &program, const Kernel &kernel) {
   });
 }
 
-std::vector<std::string> joinedResults(const Kernel &earlier, const Kernel &later) {
-  std::vector<std::string> names = earlier.results;
-  for (const std::string &name : later.results)
-    if (std::ranges::find(names, name) == names.end())
-      names.push_back(name);
-  return names;
+bool fitTogether(const Kernel &a, const Kernel &b) {
+  return depthOf(a) + depthOf(b) <= maxDepth && a.results.size() + b.results.size() <= maxResults;
 }
 
 int64_t largestPointCount(const Shape &extents) { return product(capacityOf(extents)); }
@@ -199,8 +197,7 @@ private:
       return;
     const Kernel &producer = kernels_[*target];
     std::optional<Exprs> index = sharedIndex(producer, map);
-    if (!index || producer.stores.size() >= maxStores ||
-        depthOf(producer) + depthOf(map) > maxDepth)
+    if (!index || producer.stores.size() >= maxStores || !fitTogether(producer, map))
       return;
     map.changeExpressions([&](const Expr &expr) {
       return rebuild(substituteAxes(expr, *index), [&](const Expr &node) {
@@ -211,7 +208,7 @@ private:
     edit(position, [](Kernel &kernel) { kernel.stores.clear(); });
     edit(*target, [&](Kernel &kernel) {
       kernel.stores.insert(kernel.stores.end(), map.stores.begin(), map.stores.end());
-      kernel.results = joinedResults(kernel, map);
+      addResultNames(kernel.results, map);
       dropUnreadStores(kernel);
     });
   }
@@ -233,7 +230,7 @@ private:
     return blocks_[target] == blocks_[position] &&
            !std::holds_alternative<Contraction>(reader.form) && !loads.empty() &&
            saturatingMul(points, std::ssize(loads)) <= largestPointCount(map.extents) &&
-           depthOf(reader) + depthOf(map) <= maxDepth && invertStore(map, loads[0].operands());
+           fitTogether(reader, map) && invertStore(map, loads[0].operands());
   }
 
   void inlineIntoReader(size_t position) {
@@ -241,7 +238,9 @@ private:
     const Store &store = map.stores[0];
     size_t target = *readers_[indexOf(store.buffer)].begin();
     edit(target, [&](Kernel &kernel) {
-      kernel.results = joinedResults(map, kernel);
+      std::vector<std::string> names = map.results;
+      addResultNames(names, kernel);
+      kernel.results = std::move(names);
       kernel.changeExpressions([&](const Expr &expr) {
         return rebuild(expr, [&](const Expr &node) {
           if (node.op() != ExprOp::Load || node.buffer() != store.buffer)

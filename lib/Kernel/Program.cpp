@@ -36,12 +36,15 @@ Range rangeOfElements(const Tensor &tensor) {
   return isExact ? range : Range::full(tensor.kind());
 }
 
-/// As a mask that hides nothing is. The range alone would not tell the two zeros apart.
-bool isUniform(const Buffer &buffer) {
-  if (!buffer.contents || buffer.range.lowest != buffer.range.highest)
-    return false;
-  auto bytes = buffer.contents->bytes();
-  return std::equal(bytes.begin() + sizeOf(buffer.kind), bytes.end(), bytes.begin());
+/// Only a constant that is the same throughout, as a mask that hides nothing is, gets a range of
+/// one value. Comparing numbers would not tell the two zeros apart.
+Range rangeOfConstant(const Tensor &tensor) {
+  Range range = rangeOfElements(tensor);
+  auto bytes = tensor.bytes();
+  return range.lowest != range.highest ||
+                 std::equal(bytes.begin() + sizeOf(tensor.kind()), bytes.end(), bytes.begin())
+             ? range
+             : Range::full(tensor.kind());
 }
 
 } // namespace
@@ -59,7 +62,7 @@ BufferId Program::addConstant(std::string name, const Tensor &contents) {
       addBuffer(std::move(name), BufferRole::Constant, contents.kind(), contents.type().shape());
   buffer(id).contents = contents;
   if (contents.kind() != ElemKind::Float16)
-    buffer(id).range = rangeOfElements(contents);
+    buffer(id).range = rangeOfConstant(contents);
   return id;
 }
 
@@ -68,7 +71,7 @@ Expr Program::load(BufferId id, Exprs index) const {
   // Only a kernel or a reduction with no points can ask for an element of an empty buffer.
   if (from.layout.size == 0)
     return Expr::number(from.kind, 0);
-  if (isUniform(from))
+  if (from.contents && from.range.lowest == from.range.highest)
     index.assign(index.size(), Expr());
   if (!from.contents || !std::ranges::all_of(index, &Expr::isConstant))
     return Expr::load(id, from.kind, from.range, std::move(index));

@@ -1,6 +1,7 @@
 #include "qc/Kernel/TileLoops.h"
 
 #include "IndexMaps.h"
+#include "qc/Kernel/Edits.h"
 #include "qc/Kernel/Passes.h"
 #include "qc/Support/Arithmetic.h"
 
@@ -234,31 +235,15 @@ private:
     auto axisOf = [&](size_t cut) { return chain.axes[cut].inKernel[position - loop.first]; };
     for (size_t i = 0; i < loop.cuts.size(); ++i)
       kernel.extents[axisOf(i)] = loop.cuts[i].length;
-    Exprs local = axesOver(kernel.extents);
+    Exprs local = allAxesOf(kernel);
     Exprs whole = local;
-    std::ranges::copy(axesOver(kernel.reducedExtents(), kernel.rank()), std::back_inserter(whole));
     for (size_t i = 0; i < loop.cuts.size(); ++i)
       whole[axisOf(i)] = local[axisOf(i)] + loop.cuts[i].start;
-    auto localize = [&](BufferId id, Exprs &index) {
+    moveAxes(kernel, whole);
+    changeIndices(kernel, [&](BufferId id, Exprs &index) {
       for (size_t i = 0; i < loop.cuts.size() && loop.scratchOffsets.contains(id); ++i)
         index[chain.axes[i].inBuffer.at(id)] = local[axisOf(i)];
-    };
-    kernel.changeExpressions([&](const Expr &expr) {
-      return rebuild(substituteAxes(expr, whole), [&](const Expr &node) {
-        if (node.op() != ExprOp::Load)
-          return node;
-        Exprs index = node.operands();
-        localize(node.buffer(), index);
-        return Expr::load(node.buffer(), node.kind(), node.range(), index);
-      });
     });
-    for (Store &store : kernel.stores)
-      localize(store.buffer, store.index);
-    if (auto *contraction = std::get_if<Contraction>(&kernel.form))
-      for (Contraction::Operand *operand : {&contraction->input, &contraction->weights}) {
-        operand->index = substituteAxes(operand->index, whole);
-        localize(operand->buffer, operand->index);
-      }
   }
 
   Program &program_;

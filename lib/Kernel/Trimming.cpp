@@ -1,6 +1,8 @@
 #include "Trimming.h"
 
 #include "IndexMaps.h"
+#include "qc/Kernel/Edits.h"
+#include "qc/Kernel/TileLoops.h"
 
 #include <algorithm>
 
@@ -27,22 +29,10 @@ std::optional<int> axisAlong(const Kernel &kernel, size_t dim) {
   return index[dim].axisPosition();
 }
 
-void changeOperands(Kernel &kernel, const std::function<void(Contraction::Operand &)> &change) {
-  if (auto *contraction = std::get_if<Contraction>(&kernel.form))
-    for (Contraction::Operand *operand : {&contraction->input, &contraction->weights})
-      change(*operand);
-}
-
 class Trimmer {
 public:
   explicit Trimmer(Program &program)
-      : program_(program), wanted_(program.buffers.size()), holders_(program.buffers.size()) {
-    for (const Kernel &kernel : program.kernels)
-      for (const Store &store : kernel.stores)
-        ++holders_[indexOf(store.buffer)];
-    for (const Observed &observed : program.observed)
-      ++holders_[indexOf(observed.buffer)];
-  }
+      : program_(program), uses_(program), wanted_(program.buffers.size()) {}
 
   void run() {
     for (size_t position = program_.kernels.size(); position-- > 0;) {
@@ -54,7 +44,7 @@ public:
     }
     for (Kernel &kernel : program_.kernels)
       if (!starts_.empty())
-        followMoves(kernel);
+        changeIndices(kernel, [&](BufferId id, Exprs &index) { followMove(id, index); });
   }
 
 private:
@@ -70,7 +60,8 @@ private:
   void trim(Kernel &kernel) {
     BufferId id = kernel.stores[0].buffer;
     Buffer &buffer = program_.buffer(id);
-    if (buffer.role != BufferRole::Temporary || holders_[indexOf(id)] != 1)
+    bool isObserved = uses_.lastReaders[indexOf(id)] == program_.kernels.size();
+    if (buffer.role != BufferRole::Temporary || uses_.storeCounts[indexOf(id)] != 1 || isObserved)
       return;
     const std::vector<Range> &box = wanted_[indexOf(id)];
     for (size_t dim = 0; dim < box.size(); ++dim) {
@@ -85,7 +76,6 @@ private:
       if (length < 1 || length > longest / leastSaving || !mayShorten(kernel, *axis))
         continue;
       shorten(kernel, *axis, start, length);
-      kernel.stores[0].index[dim] = Expr::axis(*axis, length);
       buffer.shape[dim] = length;
       buffer.layout = Layout::fixed(buffer.shape);
       if (start != 0)
@@ -95,38 +85,21 @@ private:
 
   static void shorten(Kernel &kernel, int axis, int64_t start, int64_t length) {
     kernel.extents[axis] = length;
-    Exprs axes = axesOver(kernel.extents);
-    std::ranges::copy(axesOver(kernel.reducedExtents(), kernel.rank()), std::back_inserter(axes));
+    Exprs axes = allAxesOf(kernel);
     axes[axis] = axes[axis] + start;
-    kernel.changeExpressions([&](const Expr &expr) { return substituteAxes(expr, axes); });
-    changeOperands(kernel,
-                   [&](auto &operand) { operand.index = substituteAxes(operand.index, axes); });
+    moveAxes(kernel, axes);
   }
 
-  Exprs moved(BufferId buffer, Exprs index) const {
+  void followMove(BufferId buffer, Exprs &index) const {
     if (auto starts = starts_.find(buffer); starts != starts_.end())
       for (auto [dim, start] : starts->second)
         index[dim] = index[dim] - start;
-    return index;
-  }
-
-  void followMoves(Kernel &kernel) const {
-    kernel.changeExpressions([&](const Expr &expr) {
-      return rebuild(expr, [&](const Expr &node) {
-        return node.op() == ExprOp::Load ? Expr::load(node.buffer(), node.kind(), node.range(),
-                                                      moved(node.buffer(), node.operands()))
-                                         : node;
-      });
-    });
-    changeOperands(kernel,
-                   [&](auto &operand) { operand.index = moved(operand.buffer, operand.index); });
   }
 
   Program &program_;
+  BufferUses uses_;
   /// By buffer: the positions that are read along each dimension.
   std::vector<std::vector<Range>> wanted_;
-  /// By buffer: its stores and its observers.
-  std::vector<int> holders_;
   /// Where what is left of a buffer began, by dimension.
   std::map<BufferId, std::map<size_t, int64_t>> starts_;
 };

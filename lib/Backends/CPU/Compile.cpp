@@ -4,6 +4,7 @@
 #include "Schedule.h"
 #include "Steps.h"
 
+#include "qc/Kernel/Edits.h"
 #include "qc/Support/StandardFloats.h"
 
 namespace qc::cpu {
@@ -68,9 +69,7 @@ private:
     Step &step = steps_.back();
     step.multiplyAdds = multiplyAdds;
     for (size_t position = first; position < end; ++position) {
-      for (const std::string &name : program_.kernels[position].results)
-        if (std::ranges::count(step.results, name) == 0)
-          step.results.push_back(name);
+      addResultNames(step.results, program_.kernels[position]);
       for (const auto &[listed, id] : completed_[position]) {
         const Buffer &buffer = program_.buffer(id);
         int64_t offset =

@@ -1,5 +1,7 @@
 #include "RoundTrips.h"
 
+#include "qc/Kernel/Edits.h"
+
 #include <algorithm>
 #include <unordered_set>
 #include <utility>
@@ -40,9 +42,7 @@ Expr shortcutOf(const Expr &result) {
   std::optional<int64_t> shift;
   for (auto tried = static_cast<int64_t>(code.range().lowest); tried <= code.range().highest;
        ++tried) {
-    Expr value = rebuild(formula, [&](const Expr &node) {
-      return node.op() == ExprOp::Accumulator ? Expr::number(node.kind(), tried) : node;
-    });
+    Expr value = substituteAccumulator(formula, Expr::number(conversion->kind(), tried));
     if (!value.isConstant() || (shift && value.value().integer - tried != *shift))
       return result;
     shift = value.value().integer - tried;

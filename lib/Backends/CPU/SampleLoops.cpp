@@ -1,5 +1,6 @@
 #include "SampleLoops.h"
 
+#include "qc/Kernel/Edits.h"
 #include "qc/Kernel/Passes.h"
 
 #include <set>
@@ -14,26 +15,6 @@ constexpr int64_t leastBatchBytes = 512 << 10;
 /// Each sample reads the weights again. That takes no time if they are small or it has many rows.
 constexpr int64_t smallWeightBytes = 128 << 10;
 constexpr int64_t enoughRows = 160;
-
-using Visitor = std::function<void(BufferId, Exprs &)>;
-
-/// Lets `visit` change the index of each load, operand and store.
-void visitAccesses(Kernel &kernel, const Visitor &visit) {
-  kernel.changeExpressions([&](const Expr &expr) {
-    return rebuild(expr, [&](const Expr &node) {
-      if (node.op() != ExprOp::Load)
-        return node;
-      Exprs index = node.operands();
-      visit(node.buffer(), index);
-      return Expr::load(node.buffer(), node.kind(), node.range(), index);
-    });
-  });
-  if (auto *contraction = std::get_if<Contraction>(&kernel.form))
-    for (Contraction::Operand *operand : {&contraction->input, &contraction->weights})
-      visit(operand->buffer, operand->index);
-  for (Store &store : kernel.stores)
-    visit(store.buffer, store.index);
-}
 
 /// Neighbouring kernels whose axis 0 is the batch.
 struct Stretch {
@@ -82,7 +63,7 @@ private:
     for (const Store &store : kernel.stores)
       stored.insert(store.buffer);
     bool keepsToItsSample = true;
-    visitAccesses(kernel, [&](BufferId id, Exprs &index) {
+    changeIndices(kernel, [&](BufferId id, Exprs &index) {
       if (stored.contains(id) || stretch.written.contains(id))
         keepsToItsSample &= program_.buffer(id).role <= BufferRole::Temporary && !index.empty() &&
                             index[0] == Expr::axis(0, kernel.extents[0]);
@@ -157,14 +138,11 @@ private:
   }
 
   static void narrowToSample(Kernel &kernel, const Dim &sample, const std::set<BufferId> &shrunk) {
-    Exprs axes = axesOver(kernel.extents);
-    std::ranges::copy(axesOver(kernel.reducedExtents(), kernel.rank()), std::back_inserter(axes));
+    Exprs axes = allAxesOf(kernel);
     axes[0] = Expr::size(sample);
-    kernel = withAxes(kernel, axes);
+    moveAxes(kernel, axes);
     kernel.extents[0] = 1;
-    visitAccesses(kernel, [&](BufferId id, Exprs &index) {
-      // A contraction's operands are not among its expressions.
-      index = substituteAxes(index, axes);
+    changeIndices(kernel, [&](BufferId id, Exprs &index) {
       if (shrunk.contains(id))
         index[0] = Expr();
     });

@@ -5,6 +5,7 @@
 #include "Kernels.h"
 #include "Schedule.h"
 #include "Spirv.h"
+#include "qc/Kernel/Edits.h"
 #include "qc/Support/StandardFloats.h"
 
 namespace qc::vulkan {
@@ -129,9 +130,7 @@ private:
       QC_TRY(checkSize(kernel));
       state_.magnitudes.enter(kernel);
       shader.addStage([&] { writeKernel(shader, position); });
-      for (const std::string &name : kernel.results)
-        if (std::ranges::count(results, name) == 0)
-          results.push_back(name);
+      addResultNames(results, kernel);
     }
     Launch launch{chain.rows, 1, concat("rows, ", chain.loop.end - chain.loop.first, " kernels")};
     return addLaunch(shader, launch, {results, launch.algorithm});

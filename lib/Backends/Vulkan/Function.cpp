@@ -1,15 +1,11 @@
 #include "Function.h"
 
 #include "Locals.h"
+#include "Units.h"
 
 #include <numeric>
 
 namespace qc::vulkan {
-namespace {
-
-constexpr int64_t wordBytes = 4;
-
-} // namespace
 
 Function::Function(Shader &shader, std::string signature, std::vector<std::string> axes)
     : shader_(shader), signature_(std::move(signature)), axes_(std::move(axes)) {}
@@ -133,12 +129,11 @@ std::string Function::load(const Expr &node) {
   int64_t bytes = access.count * size;
   std::string unit = shader_.unit(access.buffer, bytes, printIndex(access.unit));
   if (!units_.contains(unit))
-    units_[unit] = bytes <= wordBytes ? declare("uint", concat("uint(", unit, ")"))
-                                      : declare(concat("uvec", bytes / wordBytes), unit);
+    units_[unit] =
+        declare(typeOfUnit(bytes), bytes < wordBytes ? concat("uint(", unit, ")") : unit);
   int64_t start = access.part * size;
-  std::string bits = bytes <= wordBytes || size > wordBytes
-                         ? units_[unit]
-                         : concat(units_[unit], "[", start / wordBytes, "]");
+  std::string bits =
+      size > wordBytes ? units_[unit] : wordOfUnit(units_[unit], bytes, start / wordBytes);
   if (typeOf(node) != typeOf(node.kind()))
     return concat("int(", bits, ".x)");
   return fromBits(shader_, node.kind(), bits, start % wordBytes * 8);
@@ -147,18 +142,11 @@ std::string Function::load(const Expr &node) {
 void Function::store(const Access &access, const std::vector<std::string> &parts) {
   int64_t size = sizeOf(shader_.program().buffer(access.buffer).kind);
   int64_t bytes = access.count * size;
-  std::vector<std::string> words;
+  Words words;
   for (int64_t part = 0; part < access.count; ++part)
-    if (int64_t start = part * size % wordBytes; start == 0)
-      words.push_back(parts[part]);
-    else
-      words.back() = concat("bitfieldInsert(", words.back(), ", ", parts[part], ", ", 8 * start,
-                            ", ", 8 * size, ")");
-  std::string type = bytes < wordBytes    ? concat("uint", 8 * bytes, "_t")
-                     : bytes == wordBytes ? "uint"
-                                          : concat("uvec", bytes / wordBytes);
-  line(concat(shader_.unit(access.buffer, bytes, printIndex(access.unit)), " = ", type, "(",
-              join(words), ");"));
+    appendUnit(words, parts[part], std::min(size, wordBytes), part * size);
+  line(concat(shader_.unit(access.buffer, bytes, printIndex(access.unit)), " = ",
+              storedTypeOfUnit(bytes), "(", join(words), ");"));
 }
 
 void Function::print(const std::vector<Store> &stores) {

@@ -2,6 +2,7 @@
 #include "Function.h"
 #include "Kernels.h"
 #include "Locals.h"
+#include "qc/Kernel/Edits.h"
 
 #include <numeric>
 
@@ -75,9 +76,8 @@ std::vector<Store> storesOfLanes(const std::vector<Store> &stores,
   for (int lane = 0; lane < std::ssize(lanes); ++lane) {
     Kernel own = withAxes({.stores = stores}, lanes[lane]);
     own.changeExpressions([&](const Expr &root) {
-      return !root.usesAccumulator() ? root : rebuild(root, [&](const Expr &node) {
-        return node.op() == ExprOp::Accumulator ? partial(lane, node.kind(), node.range()) : node;
-      });
+      return substituteAccumulator(
+          root, [&](const Expr &sum) { return partial(lane, sum.kind(), sum.range()); });
     });
     all.insert(all.end(), own.stores.begin(), own.stores.end());
   }

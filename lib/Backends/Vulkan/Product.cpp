@@ -1,6 +1,7 @@
 #include "Product.h"
 
 #include "DeviceClass.h"
+#include "qc/Kernel/Edits.h"
 #include "qc/Kernel/WeightMatrix.h"
 #include "qc/Support/Arithmetic.h"
 
@@ -164,9 +165,7 @@ void Product::packWeights(Program &program, const Kernel &kernel) {
   Expr sum = Expr::accumulator(sumKind, Range::full(sumKind)) +
              program.load(table, {Expr::axis(GroupAxis, groups), Expr::axis(ColumnAxis, columns)});
   for (Store &store : stores)
-    store.value = rebuild(store.value, [&](const Expr &node) {
-      return node.op() == ExprOp::Accumulator ? sum : node;
-    });
+    store.value = substituteAccumulator(store.value, sum);
 }
 
 } // namespace qc::vulkan

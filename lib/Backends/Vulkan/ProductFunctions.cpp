@@ -2,13 +2,10 @@
 
 #include "Function.h"
 #include "Kernels.h"
+#include "Units.h"
 
 namespace qc::vulkan {
 namespace {
-
-using Words = std::vector<std::string>;
-
-constexpr int64_t wordBytes = 4;
 
 std::string hex(uint32_t bits) { return concat("0x", std::hex, bits, "u"); }
 
@@ -99,25 +96,9 @@ private:
     Function load = loading(name, places, operand.planes);
     int64_t runBytes = run_ * sizeOf(buffer.kind);
     Words raw;
-    for (int64_t offset = 0; offset < length_; offset += run_) {
-      std::string run = loadRun(load, operand, offset);
-      int64_t start = offset * sizeOf(buffer.kind) % wordBytes;
-      if (start > 0)
-        raw.back() = concat("bitfieldInsert(", raw.back(), ", ", run, ", ", 8 * start, ", ",
-                            8 * runBytes, ")");
-      else
-        appendWords(raw, run, runBytes);
-    }
+    for (int64_t offset = 0; offset < length_; offset += run_)
+      appendUnit(raw, loadRun(load, operand, offset), runBytes, offset * sizeOf(buffer.kind));
     finishLoading(load, planesOf(load, raw, buffer.kind));
-  }
-
-  static std::string typeOfUnit(int64_t bytes) {
-    return bytes <= wordBytes ? "uint" : concat("uvec", bytes / wordBytes);
-  }
-
-  static void appendWords(Words &words, const std::string &unit, int64_t bytes) {
-    for (int64_t word = 0; word * wordBytes < bytes; ++word)
-      words.push_back(bytes <= wordBytes ? unit : concat(unit, "[", word, "]"));
   }
 
   std::string loadRun(Function &body, const Product::Operand &operand, int64_t offset) {
@@ -193,7 +174,7 @@ private:
       Expr offset = (step_ / perUnit * weights.planes + plane) * line + step_ % perUnit;
       std::string unit =
           shader_.unit(weights.buffer, bytes, "place[0] + " + load.printIndex(offset));
-      appendWords(words, load.declare(typeOfUnit(bytes), unit), bytes);
+      appendUnit(words, load.declare(typeOfUnit(bytes), unit), bytes);
     }
     finishLoading(load, words);
   }

@@ -4,6 +4,7 @@
 #include "Kernels.h"
 #include "Locals.h"
 #include "Rewrites.h"
+#include "qc/Kernel/Edits.h"
 
 #include <bit>
 
@@ -28,10 +29,7 @@ Kernel unrolled(const Kernel &kernel) {
     total = combined(reduction, total, substituteAxes(reduction.term, axes));
   }
   Kernel map{.extents = kernel.extents, .stores = kernel.stores};
-  map.changeExpressions([&](const Expr &root) {
-    return rebuild(
-        root, [&](const Expr &node) { return node.op() == ExprOp::Accumulator ? total : node; });
-  });
+  map.changeExpressions([&](const Expr &root) { return substituteAccumulator(root, total); });
   return map;
 }
 

@@ -1,6 +1,7 @@
 #include "Shader.h"
 
 #include "Glsl.h"
+#include "Units.h"
 
 #include <bit>
 
@@ -142,13 +143,12 @@ std::string Shader::extensions() const {
 
 /// Offsets are arguments while there is room, so that layers of one shape share a pipeline.
 std::string Shader::bufferDeclarations() {
-  constexpr std::array unitTypes = {"uint8_t", "uint16_t", "uint", "uvec2", "uvec4"};
   constexpr std::array regions = {"arena", "constants", "staging"};
   std::string text;
   for (auto [bytes, isWritten] : views_)
     text += concat("layout(buffer_reference, std430, buffer_reference_align = ", bytes, ") ",
                    isWritten ? "" : "readonly ", "buffer ", viewName(bytes, isWritten), " { ",
-                   unitTypes[std::countr_zero<uint64_t>(bytes)], " at[]; };\n");
+                   storedTypeOfUnit(bytes), " at[]; };\n");
   for (size_t slot = 0; slot < uses_.size(); ++slot) {
     Placement::Place place = plan_.placement.placeOf(uses_[slot].buffer);
     int64_t offset = place.offset / bufferAlignment;
