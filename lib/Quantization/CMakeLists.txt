@@ -10,9 +10,9 @@ qc_library(Quantization
           Comparison/Matching.cpp Comparison/OutputTally.cpp Comparison/Page.cpp
           Tuning/Allocation.cpp Tuning/ChannelFactors.cpp Tuning/Equalization.cpp
           Tuning/FloorSearch.cpp Tuning/Gradients.cpp Tuning/InputModels.cpp Tuning/InputStudy.cpp
-          Tuning/Ladders.cpp Tuning/Ranges.cpp Tuning/SampleSplit.cpp Tuning/ScalingPlan.cpp
-          Tuning/Seeds.cpp Tuning/Sites.cpp Tuning/Study.cpp Tuning/StudyGraph.cpp Tuning/Tuner.cpp
-          Tuning/Views.cpp
+          Tuning/Ladders.cpp Tuning/Ranges.cpp Tuning/RunCost.cpp Tuning/SampleSplit.cpp
+          Tuning/ScalingPlan.cpp Tuning/Seeds.cpp Tuning/Sites.cpp Tuning/Study.cpp
+          Tuning/StudyGraph.cpp Tuning/Tuner.cpp Tuning/Views.cpp
           Weights/CodeGrid.cpp Weights/InputMoments.cpp Weights/Matrices.cpp
           Weights/ProductWeights.cpp Weights/Rounding.cpp
   PUBLIC qc::Backends qc::Data

@@ -5,6 +5,7 @@
 #include "SharedScales.h"
 #include "TargetRules.h"
 #include "Tuning/FloorSearch.h"
+#include "Tuning/RunCost.h"
 #include "Tuning/SampleSplit.h"
 
 #include "qc/Graph/Rewriter.h"
@@ -89,7 +90,10 @@ public:
                                      const SampleUse &use) {
     RunOptions run = use.run;
     run.states = options_.states;
-    SampleSplit split(samples, QC_TRY(costOfRun(samples)), !run.states.empty());
+    RunCost cost = QC_TRY(costOfRun(graph_, samples));
+    if (cost.isQuickerToInterpret && run.backend == "cpu")
+      run.backend = "interpreter";
+    SampleSplit split(samples, cost.multiplyAdds, !run.states.empty());
     Profile own = QC_TRY(firstPass(original, split, use, run));
     const Profile &profile = use.profile && !options_.isDynamic ? *use.profile : own;
     QC_TRY(equalizeBy(profile, use.progress));
@@ -119,23 +123,6 @@ public:
   }
 
 private:
-  /// In multiply-adds, for the first sample's sizes. Fetching a weight costs several.
-  Result<double> costOfRun(SampleSource &samples) const {
-    constexpr double perWeight = 8;
-    samples.rewind();
-    std::optional<Sample> first = QC_TRY(samples.next());
-    if (!first)
-      return invalidInput("there are no samples");
-    // Inputs that do not fit are reported when they are run.
-    Result<DimBindings> sizes = matchInputs(graph_, first->inputs);
-    Result<Graph> bound = sizes ? bindDims(graph_, *sizes) : sizes.error();
-    double cost = 0;
-    for (const Site &site : bound ? findSites(*bound, {}) : sites_)
-      cost +=
-          site.multiplyAdds + (site.hasWeights() ? perWeight * site.factor(1).constant->size() : 0);
-    return cost;
-  }
-
   /// Gathers what rounding needs, and profiles what no given profile covers.
   Result<Profile> firstPass(const Graph &original, SampleSplit &split, const SampleUse &use,
                             const RunOptions &run) {

@@ -5,17 +5,18 @@
 namespace qc {
 
 Evaluator::Evaluator(const Program &program, const Memory &memory, const Exprs &roots,
-                     int axisCount)
-    : program_(program), memory_(memory), axisCount_(axisCount), lanes_(axisCount + 1) {
+                     int axisCount, int64_t width)
+    : program_(program), memory_(memory), axisCount_(axisCount), width_(width),
+      lanes_((axisCount + 1) * width) {
   forEachNode(roots, [&](const Expr &node) {
     if (node.op() == ExprOp::Axis || node.op() == ExprOp::Accumulator) {
       slots_[node] = node.op() == ExprOp::Axis ? node.axisPosition() : axisCount;
       return;
     }
-    slots_[node] = lanes_.size();
+    slots_[node] = lanes_.size() / width;
     bool isSize = node.op() == ExprOp::Size;
-    lanes_.emplace_back().fill(isSize ? Scalar{.integer = node.dim().bind(memory.sizes).value()}
-                                      : node.value());
+    lanes_.insert(lanes_.end(), width,
+                  isSize ? Scalar{.integer = node.dim().bind(memory.sizes).value()} : node.value());
     if (!node.isConstant() && !isSize)
       steps_.push_back(node);
   });
@@ -25,7 +26,7 @@ std::array<int64_t, Evaluator::maxPoints> Evaluator::offsets(BufferId buffer, co
                                                              int64_t pointCount) const {
   std::array<int64_t, maxPoints> result{};
   for (size_t dim = 0; dim < index.size(); ++dim) {
-    const Lanes &positions = valueOf(index[dim]);
+    std::span<const Scalar> positions = valueOf(index[dim]);
     int64_t stride = program_.buffer(buffer).layout.strides[dim].bind(memory_.sizes).value();
     for (int64_t point = 0; point < pointCount; ++point)
       result[point] += positions[point].integer * stride;
@@ -35,7 +36,7 @@ std::array<int64_t, Evaluator::maxPoints> Evaluator::offsets(BufferId buffer, co
 
 void Evaluator::evaluate(int64_t pointCount) {
   for (const Expr &node : steps_) {
-    std::span<Scalar> results(lanes_[slots_.at(node)].data(), pointCount);
+    Lanes results = lanesAt(slots_.at(node)).first(pointCount);
     const Exprs &operands = node.operands();
     if (node.op() != ExprOp::Load) {
       auto lanesOf = [&](size_t i) {
@@ -58,7 +59,7 @@ void Evaluator::evaluate(int64_t pointCount) {
 
 void Evaluator::store(const Store &store, int64_t pointCount) const {
   auto where = offsets(store.buffer, store.index, pointCount);
-  const Lanes &values = valueOf(store.value);
+  std::span<const Scalar> values = valueOf(store.value);
   visitExprKind(store.value.kind(), [&]<typename T>(T) {
     auto *elements = reinterpret_cast<T *>(memory_.data[indexOf(store.buffer)]);
     for (int64_t point = 0; point < pointCount; ++point)

@@ -24,29 +24,35 @@ struct Memory {
 class Evaluator {
 public:
   static constexpr int64_t maxPoints = 256;
-  using Lanes = std::array<Scalar, maxPoints>;
+  using Lanes = std::span<Scalar>;
 
-  Evaluator(const Program &program, const Memory &memory, const Exprs &roots, int axisCount);
+  /// It serves up to `width` points at once, which is at most maxPoints.
+  Evaluator(const Program &program, const Memory &memory, const Exprs &roots, int axisCount,
+            int64_t width);
 
   /// The caller sets these before each evaluate().
-  Lanes &axis(int position) { return lanes_[position]; }
-  Lanes &accumulator() { return lanes_[axisCount_]; }
+  Lanes axis(int position) { return lanesAt(position); }
+  Lanes accumulator() { return lanesAt(axisCount_); }
 
   void evaluate(int64_t pointCount);
-  const Lanes &valueOf(const Expr &node) const { return lanes_[slots_.at(node)]; }
+  std::span<const Scalar> valueOf(const Expr &node) const {
+    return std::span(lanes_).subspan(slots_.at(node) * width_, width_);
+  }
   /// Carries out a store whose expressions are among the roots.
   void store(const Store &store, int64_t pointCount) const;
 
 private:
+  Lanes lanesAt(size_t slot) { return Lanes(lanes_).subspan(slot * width_, width_); }
   std::array<int64_t, maxPoints> offsets(BufferId buffer, const Exprs &index,
                                          int64_t pointCount) const;
 
   const Program &program_;
   const Memory &memory_;
   int axisCount_;
+  int64_t width_;
   Exprs steps_;
   std::unordered_map<Expr, size_t> slots_;
-  std::vector<Lanes> lanes_;
+  std::vector<Scalar> lanes_; // By slot, then point.
 };
 
 } // namespace qc

@@ -14,14 +14,13 @@ namespace {
 void reduce(const Reduction &reduction, const Extents &extents, int rank, Evaluator &points,
             Evaluator &terms, int64_t count) {
   for (int axis = 0; axis < rank; ++axis)
-    terms.axis(axis) = points.axis(axis);
-  std::vector<Evaluator::Lanes> partials(reduction.isInterleaved ? Reduction::lanes : 1);
-  for (Evaluator::Lanes &partial : partials)
-    partial.fill(reduction.identity().value());
-  auto combine = [&](Evaluator::Lanes &partial, const Evaluator::Lanes &term) {
+    std::ranges::copy(points.axis(axis), terms.axis(axis).begin());
+  std::vector partials(reduction.isInterleaved ? Reduction::lanes : 1,
+                       std::vector(count, reduction.identity().value()));
+  auto combine = [&](Evaluator::Lanes partial, std::span<const Scalar> term) {
     ElemKind kind = reduction.term.kind();
     evaluateLanes(reduction.combine, kind, kind, {partial.data(), term.data(), term.data()},
-                  std::span(partial).first(count));
+                  partial);
   };
 
   Extents position(extents.size());
@@ -35,22 +34,25 @@ void reduce(const Reduction &reduction, const Extents &extents, int rank, Evalua
   for (size_t half = partials.size() / 2; half > 0; half /= 2)
     for (size_t lane = 0; lane < half; ++lane)
       combine(partials[lane], partials[lane + half]);
-  points.accumulator() = partials[0];
+  std::ranges::copy(partials[0], points.accumulator().begin());
 }
 
 void runKernel(const Program &program, const Memory &memory, const Kernel &kernel) {
   Extents extents = memory.extents(kernel.extents);
   if (product(extents) == 0)
     return;
+  int64_t atOnce = std::holds_alternative<Sequence>(kernel.form)
+                       ? 1
+                       : std::min(product(extents), Evaluator::maxPoints);
   const auto *reduction = std::get_if<Reduction>(&kernel.form);
   Evaluator terms(program, memory, reduction ? Exprs{reduction->term} : Exprs(),
-                  kernel.rank() + std::ssize(kernel.reducedExtents()));
-  Evaluator points(program, memory, Kernel{.stores = kernel.stores}.expressions(), kernel.rank());
+                  kernel.rank() + std::ssize(kernel.reducedExtents()), atOnce);
+  Evaluator points(program, memory, Kernel{.stores = kernel.stores}.expressions(), kernel.rank(),
+                   atOnce);
   std::vector<Scalar> sums;
   if (std::holds_alternative<Contraction>(kernel.form))
     sums = contractionSums(program, memory, kernel);
 
-  int64_t atOnce = std::holds_alternative<Sequence>(kernel.form) ? 1 : Evaluator::maxPoints;
   Extents point(kernel.rank());
   for (int64_t first = 0, total = product(extents); first < total;) {
     int64_t count = std::min(atOnce, total - first);
@@ -113,7 +115,7 @@ public:
 private:
   Status steer(const Kernel &kernel, size_t &step) {
     const auto &control = std::get<Control>(kernel.form);
-    Evaluator evaluator(program_, memory_, {control.value}, 0);
+    Evaluator evaluator(program_, memory_, {control.value}, 0, 1);
     evaluator.evaluate(1);
     int64_t value = evaluator.valueOf(control.value)[0].integer;
     if (control.action == Control::Action::SetSize)
