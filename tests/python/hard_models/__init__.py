@@ -1,0 +1,1 @@
+"""Small models of the kinds that break quantizers."""
