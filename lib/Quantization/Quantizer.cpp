@@ -148,6 +148,7 @@ private:
   /// floor still holds, with rougher estimates.
   Result<Study> studyOn(SampleSource &samples, const Profile &profile, const RunOptions &run,
                         const Progress &progress) const {
+    QC_TRY(reportProgress(progress, "compiling"));
     Result<Study> studied =
         study({graph_, sites_, profile, equalized_, seeds_}, samples, run, progress);
     if (studied || studied.error().kind == ErrorKind::Internal ||
@@ -166,8 +167,7 @@ private:
                         {options_.schema, rulesOf(options_).allowsFreeMuls,
                          rowsOf(graph_, sites_, !options_.states.empty()) != Rows::Swinging, kept_,
                          [&](size_t site) { return inputs_.evidenceOf(site); }}));
-    inputs_.finish(equalized_, profile);
-    return {};
+    return inputs_.finish(equalized_, profile, progress);
   }
 
   const Graph &graph_;

@@ -16,6 +16,17 @@ Status statusOf(const Result<T> &result) {
   return result ? Status() : result.error();
 }
 
+int64_t threadCount() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+/// A thread that has been joined stays listed for a moment.
+bool threadsFallTo(int64_t count) {
+  for (int tries = 0; tries < 1000 && threadCount() > count; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return threadCount() <= count;
+}
+
 /// Throws at one read, on whichever thread makes it.
 struct FragileSamples : MemorySamples {
   Result<std::optional<Sample>> next() override {
@@ -58,6 +69,9 @@ protected:
 
 TEST_P(Cancel, EndsTheWorkAtAnyCall) {
   std::thread::id caller = std::this_thread::get_id();
+  // A sanitizer starts a thread of its own with the first other one.
+  std::jthread([] {}).join();
+  int64_t threads = threadCount();
   for (int last = 1;; ++last) {
     int calls = 0;
     std::string stage;
@@ -73,6 +87,7 @@ TEST_P(Cancel, EndsTheWorkAtAnyCall) {
     ASSERT_EQ(calls, last) << stage;
     ASSERT_TRUE(failsWith(done, "cancelled while " + stage));
     EXPECT_EQ(done.error().kind, ErrorKind::Cancelled);
+    ASSERT_TRUE(threadsFallTo(threads)) << stage;
   }
 }
 
@@ -107,6 +122,32 @@ INSTANTIATE_TEST_SUITE_P(, Cancel,
                          testing::Values("Profile", "QuantizeOnSamples", "QuantizeOnProfile",
                                          "Compare", "Compile"),
                          [](const auto &info) { return info.param; });
+
+TEST(Throwing, BackendsReachTheCallerFromQcsThreads) {
+  struct Thrower : Backend {
+    Result<std::unique_ptr<Executable>> compile(const Graph &graph,
+                                                const CompileOptions &options) const override {
+      if (std::this_thread::get_id() != home)
+        throw std::logic_error("the caller's");
+      return must(findBackend("interpreter"))->compile(graph, options);
+    }
+    std::thread::id home = std::this_thread::get_id();
+  };
+  // A backend stays registered, so a child process adds it.
+  auto exitIfCaught = [] {
+    must(registerBackend("thrower", std::make_shared<Thrower>()));
+    Network net;
+    net.end(net.layer(net.x));
+    try {
+      (void)profile(net.graph, *samplesFromMemory({12, {net.sample}}),
+                    {{"thrower", {.threads = 3}}});
+    } catch (const std::logic_error &) {
+      std::_Exit(0);
+    }
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(exitIfCaught(), testing::ExitedWithCode(0), "");
+}
 
 } // namespace
 } // namespace qc::test

@@ -90,8 +90,10 @@ ChannelEvidence InputModels::evidenceOf(size_t site) {
   return {peaks_[shared_[site]], moments ? moments->channelVariances() : std::vector<double>()};
 }
 
-void InputModels::finish(const Equalized &equalized, const Profile &profile) {
-  for (const auto &[name, index] : sitesByInput_) {
+Status InputModels::finish(const Equalized &equalized, const Profile &profile,
+                           const Progress &progress) {
+  for (int64_t done = 0; const auto &[name, index] : sitesByInput_) {
+    QC_TRY(reportProgress(progress, "modelling inputs", done++, std::ssize(sitesByInput_)));
     auto scaled = equalized.tensors.find(name);
     const ChannelScaling *scaling =
         scaled != equalized.tensors.end() ? &scaled->second.scaling : nullptr;
@@ -101,6 +103,7 @@ void InputModels::finish(const Equalized &equalized, const Profile &profile) {
       models_[index].means = meansFromProfile(sites_[index], profile, scaling);
   }
   moments_.clear();
+  return {};
 }
 
 } // namespace qc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Tuning/Equalization.h"
+#include "qc/Support/Progress.h"
 
 namespace qc {
 
@@ -17,7 +18,7 @@ public:
   ChannelEvidence evidenceOf(size_t site);
 
   /// Where no rows were seen, the profile gives the means.
-  void finish(const Equalized &equalized, const Profile &profile);
+  Status finish(const Equalized &equalized, const Profile &profile, const Progress &progress);
   const InputModel &of(size_t site) const { return models_[shared_[site]]; }
 
 private:
