@@ -91,7 +91,7 @@ public:
     RunOptions run = use.run;
     run.states = options_.states;
     RunCost cost = QC_TRY(costOfRun(graph_, samples));
-    if (cost.isQuickerToInterpret && run.backend == "cpu")
+    if (cost.isQuickerToInterpret && run.backend == "cpu" && findBackend("interpreter"))
       run.backend = "interpreter";
     SampleSplit split(samples, cost.multiplyAdds, !run.states.empty());
     Profile own = QC_TRY(firstPass(original, split, use, run));

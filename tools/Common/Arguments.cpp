@@ -163,7 +163,7 @@ QuantizeRequest parseQuantizeRequest(Arguments arguments) {
   options.states = request.run.states;
   options.backend = request.run.backend;
   // The samples run where the float model does best.
-  if (options.backend != "interpreter")
+  if (options.backend != "interpreter" || !findBackend(options.backend))
     request.run.backend = defaultBackend();
   if (options.exportFor == ExportTarget::TensorRt && schema->isGiven() &&
       options.schema == Schema::Asymmetric)
