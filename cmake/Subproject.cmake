@@ -6,7 +6,7 @@ include(ExternalProject)
 set(QC_CMAKE_ARGS "" CACHE STRING "More arguments for configuring qc's own build")
 
 set(folder ${PROJECT_BINARY_DIR}/build)
-set(library ${folder}/libqc.so.${qc_soversion})
+set(library ${folder}/libqc.so.${PROJECT_VERSION})
 list(TRANSFORM qc_tools PREPEND ${folder}/bin/ OUTPUT_VARIABLE programs)
 set(passed_on)
 foreach(name ${qc_switches} CMAKE_CXX_COMPILER_LAUNCHER CMAKE_PREFIX_PATH)

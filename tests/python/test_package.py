@@ -143,7 +143,8 @@ QUICK_AND_BARE = [
 
 def test_a_fetched_build_with_backends_off_gives_the_same_file(loader, perceptron, scratch):
     probe = Path(__file__).with_name("switched_off.cpp")
-    more = f"add_executable(probe {probe})\ntarget_link_libraries(probe qc::qc)"
+    more = f"add_executable(probe {probe})\ntarget_link_libraries(probe qc::qc)\n"
+    more += "install(IMPORTED_RUNTIME_ARTIFACTS qc::qc)"
     source = ROOT / "examples/loader/loader.cpp"
     built = build(
         write_project(scratch / "app", source, "FetchContent", more=more),
@@ -169,4 +170,5 @@ def test_a_fetched_build_with_backends_off_gives_the_same_file(loader, perceptro
     assert not re.search(r" -[Wf]", (built / "compile_commands.json").read_text())
     assert "THE_PROJECTS_OWN" not in (built / "_deps/qc-build/build/build.ninja").read_text()
     output_of("cmake", "--install", built, "--prefix", "installed")
-    assert not Path("installed").exists()
+    installed = [path for path in Path("installed").rglob("*") if not path.is_dir()]
+    assert [path.name.startswith("libqc.so.") and path.exists() for path in installed] == [True] * 2
