@@ -1,1 +1,1 @@
-qc_library(Interpreter SOURCES Evaluator.cpp Interpreter.cpp Sums.cpp PUBLIC qc::Graph)
+qc_library(Interpreter SOURCES Evaluator.cpp Interpreter.cpp KernelRunner.cpp Sums.cpp PUBLIC qc::Graph)

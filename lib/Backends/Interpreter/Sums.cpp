@@ -71,7 +71,7 @@ private:
   }
 
   const Buffer &buffer_;
-  const std::byte *data_;
+  std::byte *const &data_; // An input lies elsewhere in each run.
   Extents extents_;
   Extents strides_;
   int32_t offset_;
@@ -97,14 +97,26 @@ void multiply(const std::vector<Sum> &row, const std::vector<Sum> &matrix, int64
 }
 
 template <typename Sum>
-std::vector<Scalar> sumsAs(const Program &program, const Memory &memory, const Kernel &kernel) {
-  const auto &contraction = std::get<Contraction>(kernel.form);
-  FactorReader inputs(program, memory, kernel, contraction.input);
-  FactorReader weights(program, memory, kernel, contraction.weights);
-  ContractionAxes axes(kernel);
-  Extents extents = memory.extents(kernel.extents);
+struct Summer {
+  Summer(const Program &program, const Memory &memory, const Kernel &kernel)
+      : contraction(std::get<Contraction>(kernel.form)),
+        inputs(program, memory, kernel, contraction.input),
+        weights(program, memory, kernel, contraction.weights), axes(kernel),
+        extents(memory.extents(kernel.extents)),
+        depth(product(memory.extents(contraction.extents))) {}
+
+  std::vector<Scalar> operator()() const;
+
+  const Contraction &contraction;
+  FactorReader inputs, weights;
+  ContractionAxes axes;
+  Extents extents;
+  int64_t depth;
+};
+
+template <typename Sum>
+std::vector<Scalar> Summer<Sum>::operator()() const {
   Extents strides = denseStrides(extents);
-  int64_t depth = product(memory.extents(contraction.extents));
   int64_t columns = axes.column ? extents[*axes.column] : 1;
   int64_t columnStride = axes.column ? strides[*axes.column] : 0;
 
@@ -114,7 +126,7 @@ std::vector<Scalar> sumsAs(const Program &program, const Memory &memory, const K
   std::vector<Sum> matrix(depth * columns);
   std::vector<Sum> row(depth);
   std::vector<Sum> sums(columns);
-  Extents point(kernel.rank());
+  Extents point(extents.size());
   do {
     for (int64_t column = 0; column < columns; ++column) {
       Extents at = point;
@@ -145,15 +157,15 @@ std::vector<Scalar> sumsAs(const Program &program, const Memory &memory, const K
 
 } // namespace
 
-std::vector<Scalar> contractionSums(const Program &program, const Memory &memory,
-                                    const Kernel &kernel) {
+ContractionSums contractionSums(const Program &program, const Memory &memory,
+                                const Kernel &kernel) {
   switch (std::get<Contraction>(kernel.form).sumKind) {
   case ElemKind::Int32:
-    return sumsAs<int32_t>(program, memory, kernel);
+    return Summer<int32_t>(program, memory, kernel);
   case ElemKind::Int64:
-    return sumsAs<int64_t>(program, memory, kernel);
+    return Summer<int64_t>(program, memory, kernel);
   default:
-    return sumsAs<float>(program, memory, kernel);
+    return Summer<float>(program, memory, kernel);
   }
 }
 
