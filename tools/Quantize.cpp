@@ -126,6 +126,8 @@ int main(int count, char **arguments) {
   using namespace qc::tools;
   // Each stage packs the weights anew. Left to itself, malloc would keep every freed copy.
   mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  // Each pass frees a graph. In fast bins, its blocks would all be visited again to be joined.
+  mallopt(M_MXFAST, 0);
   QuantizeRequest request = parseQuantizeRequest({arguments, arguments + count});
   return runTool(request, [&](Job &job) { return quantizeModel(request, job); });
 }

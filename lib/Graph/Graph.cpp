@@ -42,6 +42,10 @@ Status checkQuantRule(const OpDef &op, bool readsCodes, bool writesCodes) {
 
 ValueId Graph::addValue(const std::string &wantedName, Value value) {
   auto id = static_cast<ValueId>(values_.size());
+  // Growing the table shuffles its entries, and collisions chase them. In a large graph each of
+  // those steps misses the cache, so the table is kept sparse and grows seldom.
+  if (2 * values_.size() > valuesByName_.bucket_count())
+    valuesByName_.reserve(16 * values_.size());
   value.name = wantedName;
   // Starting from the id finds a free suffix at once, however many values want one name.
   for (size_t suffix = values_.size(); !valuesByName_.emplace(value.name, id).second; ++suffix)
