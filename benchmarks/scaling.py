@@ -43,9 +43,9 @@ class Network:
     def has_room(self) -> bool:
         return len(self.nodes) < self.size
 
-    def add(self, op: str, *inputs: str, **attributes: int) -> str:
+    def add(self, op: str, *inputs: str, axis: int | None = None) -> str:
         name = f"t{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], f"{op}{name}", **attributes))
+        self.nodes.append(helper.make_node(op, inputs, [name], f"{op}{name}", axis=axis))
         return name
 
     def constant(self, values: np.ndarray) -> str:
