@@ -15,6 +15,9 @@ Status noteSizes(const Value &input, const Tensor &tensor, DimBindings &sizes) {
     Dim::Parts parts = input.type.dim(axis).parts();
     if (parts.form != Dim::Form::Symbol)
       continue;
+    if (given[axis] < parts.range.lowest && parts.range.highest == DimRange::unbounded)
+      return invalidInput("input ", quote(input.name), " has ", quote(parts.name), " = ",
+                          given[axis], ", and the model needs at least ", parts.range.lowest);
     if (given[axis] < parts.range.lowest || given[axis] > parts.range.highest)
       return invalidInput("input ", quote(input.name), " has ", quote(parts.name), " = ",
                           given[axis], ", outside its range of ", parts.range.lowest, "..",

@@ -159,6 +159,18 @@ Result<Graph> boundDims(const Graph &graph, const DimRanges &ranges) {
     replacements[name] =
         range.lowest == range.highest ? Dim(range.lowest) : Dim::symbol(name, range);
   }
+  // The graph's formulas may count on the least size that an open range has.
+  for (ValueId input : graph.inputs())
+    for (const Dim &dim : graph.type(input).shape()) {
+      Dim::Parts had = dim.parts();
+      auto asked = ranges.find(had.name);
+      if (had.form != Dim::Form::Symbol || had.range.highest != DimRange::unbounded ||
+          asked == ranges.end() || asked->second.lowest >= had.range.lowest)
+        continue;
+      if (asked->second.highest < had.range.lowest)
+        return invalidInput("dimension ", quote(had.name), " must be at least ", had.range.lowest);
+      replacements[had.name] = Dim::symbol(had.name, {had.range.lowest, asked->second.highest});
+    }
   return substituteDims(graph, std::move(replacements));
 }
 

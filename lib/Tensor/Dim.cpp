@@ -68,6 +68,17 @@ bool isAtLeast(const Dim &a, const Dim &b) {
          picks(a.parts(), Dim::Form::Max, b);
 }
 
+/// floor((floor(x / a) + c) / b) is floor((x + c * a) / (a * b)). A chain of strided windows and an
+/// exporter's short formula for it then agree.
+std::optional<Dim> joinedQuotient(const Dim &dividend, int64_t constant, int64_t divisor) {
+  constexpr int64_t largestDivisor = 1 << 24;
+  Dim::Parts inner = (dividend - constant).parts();
+  if (inner.form != Dim::Form::FloorDiv || !inner.rhs.isConstant() || inner.rhs.value() < 1 ||
+      saturatingMul(inner.rhs.value(), divisor) > largestDivisor)
+    return std::nullopt;
+  return floorDiv(inner.lhs + inner.rhs * constant, inner.rhs * divisor);
+}
+
 } // namespace
 
 struct Dim::Term {
@@ -234,14 +245,27 @@ Dim floorDiv(const Dim &a, const Dim &b) {
   std::vector<Dim::Term> exact;
   std::vector<Dim::Term> remainder;
   for (const Dim::Term &term : a.allTerms()) {
-    auto quotient = divisor.size() == 1 ? term.dividedBy(divisor[0]) : std::nullopt;
-    (quotient ? exact : remainder).push_back(quotient.value_or(term));
+    std::optional<Dim::Term> quotient = term.dividedBy(divisor[0]);
+    if (divisor.size() > 1 && quotient && Dim::fromTerms({*quotient}) * b == a)
+      return Dim::fromTerms({*quotient});
+    if (divisor.size() == 1 && quotient)
+      exact.push_back(std::move(*quotient));
+    else
+      remainder.push_back(term);
   }
+  Dim whole = Dim::fromTerms(std::move(exact));
   Dim rest = Dim::fromTerms(std::move(remainder));
-  bool isKnown = rest == 0 || (rest.isConstant() && b.isConstant());
-  return Dim::fromTerms(std::move(exact)) + (isKnown
-                                                 ? Dim(floorQuotient(rest.value(), b.value()))
-                                                 : Dim::opaque({Dim::Form::FloorDiv, {}, rest, b}));
+  if (rest == 0 || (rest.isConstant() && b.isConstant()))
+    return whole + floorQuotient(rest.value(), b.value());
+  if (b.isConstant() && b.value() > 0) {
+    // A constant below the divisor makes the form unique.
+    whole = whole + floorQuotient(rest.constant_, b.value());
+    rest.constant_ %= b.value();
+    rest.constant_ += rest.constant_ < 0 ? b.value() : 0;
+    if (std::optional<Dim> joined = joinedQuotient(rest, rest.constant_, b.value()))
+      return whole + *joined;
+  }
+  return whole + Dim::opaque({Dim::Form::FloorDiv, {}, rest, b});
 }
 
 Dim min(const Dim &a, const Dim &b) {

@@ -9,6 +9,9 @@ namespace qc {
 /// Evaluates nodes that read only constants, and removes those that change nothing.
 Result<Graph> foldConstants(const Graph &graph, bool &changed);
 
+/// Leaves out the sizes of free dimensions that no window fits, where that shortens a formula.
+Graph raiseLeastSizes(Graph graph);
+
 /// Applies the rules of Rules.h. A quantized model keeps its spelling of layers, and so its bits.
 Result<Graph> applyRules(const Graph &graph, bool joinsLayers, bool &changed);
 

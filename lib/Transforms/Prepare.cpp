@@ -44,7 +44,7 @@ Result<Graph> prepare(const Graph &graph) {
     bool isQuantized = graph.hasQuantizedValues();
     // A pass rewrites a chain of any length in one go, so this takes only a few rounds.
     bool changed = true;
-    Graph prepared = QC_TRY(foldConstants(graph, changed));
+    Graph prepared = raiseLeastSizes(QC_TRY(foldConstants(graph, changed)));
     while (std::exchange(changed, false)) {
       if (isQuantized)
         prepared = QC_TRY(foldQuantization(prepared));

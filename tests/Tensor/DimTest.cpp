@@ -67,6 +67,20 @@ TEST(Dim, EqualPolynomialsCompareEqual) {
   }
 }
 
+TEST(Dim, ChainsOfQuotientsHaveOneForm) {
+  Random random(3);
+  for (int i = 0; i < 500; ++i) {
+    int64_t a = random.integer(1, 6), b = random.integer(1, 6);
+    int64_t inner = random.integer(-9, 9), outer = random.integer(-9, 9);
+    Dim chain = floorDiv(floorDiv(n() + inner, a) + outer, b);
+    ASSERT_EQ(chain, floorDiv(n() + inner + (outer + b) * a, a * b) - 1);
+    ASSERT_EQ(floorDiv((chain - 20) * m() * 12, (chain - 20) * 4), m() * 3);
+    for (int64_t size = 0; size < 40; ++size)
+      ASSERT_EQ(chain.bind({{"n", size}}).value(),
+                std::floor((std::floor(static_cast<double>(size + inner) / a) + outer) / b));
+  }
+}
+
 TEST(Dim, SimplifiesAndPrints) {
   for (const auto &[dim, text] :
        std::vector<std::pair<Dim, std::string>>{{n() * 2 - 1, "2*n - 1"},

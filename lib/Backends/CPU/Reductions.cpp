@@ -26,8 +26,9 @@ public:
   /// The partial results of an interleaved reduction are the lanes of one vector, or a vector each.
   Value *emit() {
     bool hasVectorEach = reduction_.isInterleaved && !isAlongTerms_;
-    int64_t count =
-        hasVectorEach ? std::min<int64_t>(reduction_.extents.back().value(), Reduction::lanes) : 1;
+    int64_t count = hasVectorEach ? std::clamp<int64_t>(reduction_.extents.back().bounds().highest,
+                                                        1, Reduction::lanes)
+                                  : 1;
     Values partials = emitAxis(0, Values(count, identity()));
     for (size_t half = Reduction::lanes / 2; half > 0; half /= 2) {
       if (isAlongTerms_)
@@ -60,7 +61,7 @@ private:
     const Dim &extent = reduction_.extents[axis];
     if (reduction_.isInterleaved && axis + 1 == reduction_.extents.size())
       return isAlongTerms_ ? Values{emitRow(extent, partials[0])}
-                           : emitRowOfVectors(extent.value(), partials);
+                           : emitRowOfVectors(extent, partials);
     auto at = [&](Value *position, const Values &soFar) {
       points_.axes[firstAxis_ + axis] = position;
       return emitAxis(axis + 1, soFar);
@@ -73,19 +74,24 @@ private:
     return partials;
   }
 
-  Values emitRowOfVectors(int64_t extent, const Values &partials) {
-    auto addRound = [&](Value *round, Values soFar, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) {
-        points_.axes.back() = step_.multiplyAdd(round, Reduction::lanes, step_.index(i));
-        soFar[i] = combine(soFar[i], term());
-      }
-      return soFar;
+  Values emitRowOfVectors(const Dim &extent, Values partials) {
+    auto added = [&](Value *partial, Value *round, size_t lane) {
+      points_.axes.back() = step_.multiplyAdd(round, Reduction::lanes, step_.index(lane));
+      return combine(partial, term());
     };
-    int64_t rounds = extent / Reduction::lanes;
-    Values result = step_.loop(rounds, partials, [&](Value *round, const Values &soFar) {
-      return addRound(round, soFar, Reduction::lanes);
-    });
-    return addRound(step_.index(rounds), result, extent % Reduction::lanes);
+    Dim rounds = floorDiv(extent, Reduction::lanes);
+    if (partials.size() == Reduction::lanes)
+      partials = step_.loop(rounds, partials, [&](Value *round, Values soFar) {
+        for (size_t lane = 0; lane < soFar.size(); ++lane)
+          soFar[lane] = added(soFar[lane], round, lane);
+        return soFar;
+      });
+    Dim left = extent - rounds * Reduction::lanes;
+    for (size_t lane = 0; lane < std::min<size_t>(partials.size(), Reduction::lanes - 1); ++lane)
+      partials[lane] = step_.ifAtLeast(
+          left, lane + 1, [&] { return Values{added(partials[lane], step_.size(rounds), lane)}; },
+          [&] { return Values{partials[lane]}; })[0];
+    return partials;
   }
 
   Value *emitRow(const Dim &extent, Value *partial) {
@@ -150,10 +156,13 @@ bool vectorizesAlongTerms(const Program &program, const Kernel &kernel) {
   if (!reduction || !reduction->isInterleaved)
     return false;
   const Dim &length = reduction->extents.back();
-  if (!length.isConstant() || length.value() < Reduction::lanes)
-    return !length.isConstant();
+  if (length.isConstant() && length.value() < Reduction::lanes)
+    return false;
   Kernel terms{.form = *reduction};
   std::optional<int> across = cheapestVectorAxis(program, kernel, true);
+  // The other form has the longer code for a length that varies, so it must fill its vectors.
+  if (across && !length.isConstant() && kernel.extents[*across].bounds().lowest < Reduction::lanes)
+    return true;
   return !across || !isContiguous(program, terms, *across) ||
          isContiguous(program, terms, kernel.rank() + std::ssize(reduction->extents) - 1);
 }
