@@ -38,13 +38,16 @@ Tensor asInOutput(const Tensor &values, const OutputPart &part, const Graph &qua
 
 } // namespace
 
-FidelityMeter::FidelityMeter(const Graph &reference, RunOptions options)
-    : reference_(&reference), options_(std::move(options)), parts_(findOutputParts(reference)) {
+FidelityMeter::FidelityMeter(const Graph &reference, RunOptions options,
+                             std::span<const Sample> always)
+    : reference_(&reference), options_(std::move(options)), parts_(findOutputParts(reference)),
+      always_(always) {
   options_.compile.isReproducible = true;
 }
 
-Result<FidelityMeter> FidelityMeter::create(const Graph &reference, RunOptions options) {
-  FidelityMeter meter(reference, std::move(options));
+Result<FidelityMeter> FidelityMeter::create(const Graph &reference, RunOptions options,
+                                            std::span<const Sample> always) {
+  FidelityMeter meter(reference, std::move(options), always);
   meter.shown_ = QC_TRY(meter.show(reference));
   return meter;
 }
@@ -69,7 +72,27 @@ Result<FidelityMeter::Shown> FidelityMeter::show(Graph graph) const {
       positions.emplace_back();
     }
   }
-  return Shown{QC_TRY(Runner::create(std::move(graph), options_)), std::move(positions)};
+  return Shown{
+      QC_TRY(Runner::create(boundForSamples(std::move(graph), *reference_, always_), options_)),
+      std::move(positions)};
+}
+
+Result<std::vector<Tensor>> FidelityMeter::referenceResults(const Sample &sample, size_t index) {
+  constexpr int64_t mostBytes = 128 << 20;
+  if (!shown_->runner)
+    return kept_[index];
+  if (sample.startsStream)
+    shown_->runner->reset();
+  std::vector<Tensor> results = QC_TRY(shown_->runner->run(sample.inputs));
+  for (const Tensor &result : results)
+    keptBytes_ += std::ssize(result.bytes());
+  if (always_.empty() || keptBytes_ > mostBytes)
+    kept_.clear();
+  else
+    kept_.push_back(results);
+  if (!kept_.empty() && kept_.size() == always_.size())
+    shown_->runner.reset();
+  return results;
 }
 
 Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantized,
@@ -82,11 +105,12 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
   QC_TRY(reportProgress(progress, "compiling"));
   Shown other = QC_TRY(show(quantized));
   std::vector<Energies> ofOutputs(outputs.size()), ofParts(parts_.size());
+  size_t index = 0;
   auto compare = [&](const Sample &sample) -> Status {
     std::span<const Tensor> inputs = sample.inputs;
-    std::vector<Tensor> right = QC_TRY(shown_->runner.run(inputs));
+    std::vector<Tensor> right = QC_TRY(referenceResults(sample, index++));
     std::vector<Tensor> ours = QC_TRY(
-        other.runner.run(QC_TRY(adaptInputs(*reference_, quantized, inputs, options_.states))));
+        other.runner->run(QC_TRY(adaptInputs(*reference_, quantized, inputs, options_.states))));
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (right[i].extents() != ours[i].extents() &&
           !hasSizeFromData(*reference_, outputs[i].value))
@@ -100,7 +124,7 @@ Result<std::vector<OutputFidelity>> FidelityMeter::measure(const Graph &quantize
                        asInOutput(ours[*other.positions[i]], parts_[i], quantized));
     return watcher ? watcher(sample, right, ours) : Status();
   };
-  QC_TRY(forEachSample(samples, {&shown_->runner, &other.runner}, "comparing", progress, compare));
+  QC_TRY(forEachSample(samples, {&*other.runner}, "comparing", progress, compare));
 
   std::vector<OutputFidelity> fidelities(outputs.size(), {.assuredSqnr = HUGE_VAL});
   for (size_t i = 0; i < parts_.size(); ++i) {

@@ -46,6 +46,20 @@ WorkCounter::WorkCounter(const Graph &root) {
   for (ValueId input : root.inputs())
     if (root.type(input).rank() > 0)
       root.type(input).dim(0).collectSymbols(batchSizes_);
+  for (const Node &node : root.nodes()) {
+    if (!node.is("Conv") && !node.is("FullyConnected"))
+      continue;
+    Shape rows = root.type(node.result()).shape();
+    rows.erase(node.is("Conv") ? rows.begin() + 1 : rows.end() - 1);
+    lengthenFor(rows);
+  }
+}
+
+void WorkCounter::lengthenFor(const Shape &rows) {
+  constexpr double leastRows = 32;
+  constexpr int64_t longest = 1 << 20;
+  while (countOf(rows) < leastRows && countAt(rows, longest) >= leastRows)
+    length_ *= 2;
 }
 
 double WorkCounter::multiplyAddsOf(const Graph &graph, const Node &product) const {
@@ -69,14 +83,13 @@ double WorkCounter::roundsOf(const Node &node) const {
   return node.is("Loop") ? countOf(node.attributes.shape("trips")) : 1;
 }
 
-double WorkCounter::countOf(const Shape &factors) const {
-  constexpr int64_t nominalLength = 256;
+double WorkCounter::countAt(const Shape &factors, int64_t length) const {
   std::set<std::string> names;
   for (const Dim &factor : factors)
     factor.collectSymbols(names);
   DimBindings sizes;
   for (const std::string &name : names)
-    sizes[name] = batchSizes_.contains(name) ? 1 : nominalLength;
+    sizes[name] = batchSizes_.contains(name) ? 1 : length;
   double count = 1;
   for (int64_t factor : extentsOf(bindShape(factors, sizes)))
     count *= static_cast<double>(std::max<int64_t>(factor, 0));

@@ -16,7 +16,8 @@ std::optional<std::string> findObstacle(const Graph &graph, const Node &product)
 std::optional<int> evenlyReadAxis(const Graph &graph, const Node &product);
 
 /// Counts work in one run, with a free dimension taken as 1 where it leads an input's shape, as a
-/// batch does, and as 256 elsewhere.
+/// batch does, and as 256 elsewhere. Where strides would leave a product few rows of that, as they
+/// do of a waveform, it is taken to be longer.
 class WorkCounter {
 public:
   explicit WorkCounter(const Graph &root);
@@ -28,9 +29,12 @@ public:
   double roundsOf(const Node &node) const;
 
 private:
-  double countOf(const Shape &factors) const;
+  void lengthenFor(const Shape &rows);
+  double countOf(const Shape &factors) const { return countAt(factors, length_); }
+  double countAt(const Shape &factors, int64_t length) const;
 
   std::set<std::string> batchSizes_;
+  int64_t length_ = 256;
 };
 
 } // namespace qc

@@ -107,7 +107,7 @@ public:
     QC_TRY(tuner.estimate(studied, floor && !options_.isDynamic, use.progress));
 
     QC_TRY(reportProgress(use.progress, "compiling"));
-    FidelityMeter meter = QC_TRY(FidelityMeter::create(graph_, run));
+    FidelityMeter meter = QC_TRY(FidelityMeter::create(graph_, run, checked.samples));
     QuantizedModel model =
         QC_TRY(floor ? searchForFloor(tuner, meter, checked, *floor, options_, use.progress)
                      : tuner.write(tuner.choose({}), options_, use.progress));
@@ -146,7 +146,7 @@ private:
 
   /// The backward pass holds every activation, and has ops of its own. Where it cannot be run, the
   /// floor still holds, with rougher estimates.
-  Result<Study> studyOn(SampleSource &samples, const Profile &profile, const RunOptions &run,
+  Result<Study> studyOn(MemorySamples &samples, const Profile &profile, const RunOptions &run,
                         const Progress &progress) const {
     QC_TRY(reportProgress(progress, "compiling"));
     Result<Study> studied =

@@ -1,5 +1,7 @@
 #include "SampleLoop.h"
 
+#include "qc/Graph/Rewriter.h"
+
 namespace qc {
 namespace {
 
@@ -42,6 +44,23 @@ Result<std::optional<Sample>> ReadAhead::next() {
   Result<std::optional<Sample>> sample = std::move(ready_.front());
   ready_.pop_front();
   return sample;
+}
+
+Graph boundForSamples(Graph graph, const Graph &model, std::span<const Sample> samples) {
+  DimRanges ranges;
+  for (const Sample &sample : samples) {
+    Result<DimBindings> sizes = matchInputs(model, sample.inputs);
+    if (!sizes)
+      return graph;
+    for (const auto &[name, size] : *sizes) {
+      DimRange &range = ranges.try_emplace(name, size, size).first->second;
+      range = {std::min(range.lowest, size), std::max(range.highest, size)};
+    }
+  }
+  if (ranges.empty())
+    return graph;
+  Result<Graph> bound = boundDims(graph, ranges);
+  return bound ? std::move(bound).take() : std::move(graph);
 }
 
 } // namespace qc

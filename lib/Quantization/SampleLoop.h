@@ -35,6 +35,10 @@ private:
   std::future<Batch> coming_;
 };
 
+/// `graph` for just the sizes that `samples` give to the free dimensions of `model`, so that one
+/// compile serves them all. A stream's sizes are not known ahead, and leave it as it is.
+Graph boundForSamples(Graph graph, const Graph &model, std::span<const Sample> samples);
+
 /// Calls `visit(sample)`, or else `visit(sample.inputs)`, which returns a Status, from the first
 /// sample on. Gives their number. `runners` are reset at the start of each stream.
 template <typename Visit>

@@ -2,7 +2,11 @@
 #include "Network.h"
 
 #include "Tuning/Allocation.h"
+#include "Tuning/InputModels.h"
+#include "qc/Backends/Interpreter.h"
 #include "qc/Onnx/Onnx.h"
+
+#include <mutex>
 
 namespace qc::test {
 namespace {
@@ -240,6 +244,56 @@ TEST(Tuning, GivesOneFileOnAnyBackendAndThreads) {
   std::string expected = bytesOf("interpreter", 1);
   EXPECT_TRUE(bytesOf("cpu", 1) == expected);
   EXPECT_TRUE(bytesOf("cpu", 3) == expected);
+}
+
+/// Notes the ranges of the first input's last dimension that it compiles for.
+struct NotingBackend : Backend {
+  Result<std::unique_ptr<Executable>> compile(const Graph &graph,
+                                              const CompileOptions &options) const override {
+    DimRange range = graph.type(graph.inputs()[0]).shape().back().bounds();
+    std::scoped_lock lock(mutex);
+    ranges.push_back(concat(range.lowest, "..", range.highest));
+    return makeInterpreter()->compile(graph, options);
+  }
+  mutable std::mutex mutex;
+  mutable std::vector<std::string> ranges;
+};
+
+TEST(Tuning, CountsTheWorkAfterLongStridesAndCompilesOnceForKeptSamples) {
+  Random random(1);
+  Builder b;
+  ValueId x = b.input("x", {1, 1, Dim::symbol("samples")});
+  x = b.conv(x, b.constant(random.floats({4, 1, 400})), {}, {.strides = {320}});
+  b.output("y", b.conv(b.relu(x), b.constant(random.floats({100, 4, 1}))));
+  std::vector<std::vector<Tensor>> samples(20);
+  for (int i = 0; i < 20; ++i)
+    samples[i] = {random.floats({1, 1, 2000 + i})};
+  auto backend = std::make_shared<NotingBackend>();
+  ASSERT_TRUE(registerBackend("noting", backend));
+  QuantizeSummary summary = must(quantize(must(b.finish()), *samplesFromMemory(samples),
+                                          {.keepFloat = {"y"}, .minSqnr = 10}, {{"noting", {1}}}))
+                                .summary;
+  EXPECT_DOUBLE_EQ(summary.int8Share(), 0.8);
+  EXPECT_GE(summary.floatMultiplyAdds, 32 * 400);
+  // Profiling cannot know the sizes ahead. The study, the float model and the check can.
+  EXPECT_EQ(join(backend->ranges, " "), "2000..2000 1..4002 2000..2019 2001..2016 2001..2016");
+}
+
+TEST(Tuning, GivesTheGroupsOfALongConvolutionSmallBlocks) {
+  Network b(1, {1, 64, 1, 300});
+  b.end(b.conv(b.x, b.floats({16, 4, 1, 256}), {}, {}, 16));
+  std::vector<Site> sites = findSites(b.graph, {});
+  InputModels inputs(sites, 1);
+  inputs.add(
+      inputs.watch()[0],
+      {b.sample.values<float>().data(), b.sample.extents(), denseStrides(b.sample.extents())}, 1);
+  inputs.finish({}, b.recorded);
+  int64_t covered = 0;
+  for (const LowerTriangle &block : inputs.of(0).blocks) {
+    EXPECT_LE(block.size(), 4608 / 16);
+    covered += block.size();
+  }
+  EXPECT_EQ(covered, 64 * 256);
 }
 
 TEST(Allocation, MeetsALimitAtNearlyTheLeastCost) {

@@ -12,6 +12,15 @@ constexpr double mostEntries = 0x1p27;
 
 Extents weightsOf(const Site &site) { return site.factor(1).type.extents(); }
 
+int64_t groupsOf(const Site &site) {
+  return site.node->is("Conv") ? site.node->attributes.integer("group") : 1;
+}
+
+/// Each group has blocks of its own, so the groups share what one product may cost.
+int64_t blockOf(const Site &site, int64_t blockSize) {
+  return std::max(blockSize / groupsOf(site), std::min(blockSize, 4 * smallestBlock));
+}
+
 bool readTheSameRows(const Site &a, const Site &b) {
   Extents ours = weightsOf(a), theirs = weightsOf(b);
   return a.node->op == b.node->op && a.node->attributes == b.node->attributes &&
@@ -61,7 +70,8 @@ std::vector<std::string> InputModels::watch() {
     for (const auto &[name, index] : sitesByInput_) {
       Extents weights = weightsOf(sites_[index]);
       int64_t depth = product(weights) / weights[0];
-      entries += depth * ceilDiv(depth, ceilDiv(depth, blockSize)) / 2;
+      int64_t blocks = ceilDiv(depth, blockOf(sites_[index], blockSize));
+      entries += groupsOf(sites_[index]) * depth * ceilDiv(depth, blocks) / 2;
     }
     return static_cast<double>(entries);
   };
@@ -71,7 +81,8 @@ std::vector<std::string> InputModels::watch() {
   std::vector<std::string> names;
   names.reserve(sitesByInput_.size());
   for (const auto &[name, index] : sitesByInput_) {
-    moments_[index].emplace(*sites_[index].graph, *sites_[index].node, blockSize, threads_);
+    moments_[index].emplace(*sites_[index].graph, *sites_[index].node,
+                            blockOf(sites_[index], blockSize), threads_);
     names.push_back(name);
   }
   return names;

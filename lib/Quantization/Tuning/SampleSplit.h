@@ -37,7 +37,7 @@ public:
   /// For a sample that has passed. It may be asked from any thread.
   bool isSetAside(int64_t index) const;
 
-  SampleSource &studied() { return studied_; }
+  MemorySamples &studied() { return studied_; }
   int64_t setAsideCount() const { return setAside_.expectedCount(); }
   /// Those set aside. A very few may be unlike the rest, so others then join them.
   MemorySamples checked() const;

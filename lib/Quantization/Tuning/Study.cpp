@@ -181,14 +181,15 @@ private:
 
 } // namespace
 
-Result<Study> study(const StudyRequest &request, SampleSource &samples, RunOptions options,
+Result<Study> study(const StudyRequest &request, MemorySamples &samples, RunOptions options,
                     const Progress &progress) {
   StudyGraph graph = QC_TRY(
       makeStudyGraph(request.graph, request.sites, request.equalized, request.seeds.names()));
   Student student(request, graph);
   options.compile.isReproducible = true;
   options.compile.observed = student.observed();
-  Runner runner = QC_TRY(Runner::create(graph.graph, options));
+  Runner runner =
+      QC_TRY(Runner::create(boundForSamples(graph.graph, request.graph, samples.samples), options));
   std::mt19937 random;
   auto run = [&](std::span<const Tensor> sample) -> Status {
     std::vector<Tensor> inputs = request.seeds.draw(sample, random);

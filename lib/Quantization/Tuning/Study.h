@@ -8,7 +8,7 @@
 #include "Tuning/Equalization.h"
 #include "Tuning/Seeds.h"
 #include "qc/Backends/Runner.h"
-#include "qc/Data/SampleSource.h"
+#include "qc/Data/MemorySamples.h"
 #include "qc/Support/Progress.h"
 
 namespace qc {
@@ -46,7 +46,7 @@ struct StudyRequest {
   const Seeds &seeds;
 };
 
-Result<Study> study(const StudyRequest &request, SampleSource &samples, RunOptions options,
+Result<Study> study(const StudyRequest &request, MemorySamples &samples, RunOptions options,
                     const Progress &progress);
 
 } // namespace qc
