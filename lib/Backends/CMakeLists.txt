@@ -5,9 +5,10 @@ if(QC_BACKEND_CPU)
 else()
   # The quantizer still weighs what products cost on a processor.
   qc_library(CPU
-    SOURCES SwitchedOff/CPU.cpp CPU/Instructions.cpp CPU/Platform.cpp CPU/ProductCosts.cpp
-            CPU/ProductPlan.cpp CPU/Target.cpp CPU/WinogradPlan.cpp
+    SOURCES SwitchedOff/CPU.cpp CPU/Instructions.cpp CPU/Platform.cpp CPU/Target.cpp
+            CPU/Products/ProductCosts.cpp CPU/Products/ProductPlan.cpp CPU/Products/WinogradPlan.cpp
     PUBLIC qc::Graph PRIVATE qc::LLVM)
+  target_include_directories(qcCPU PRIVATE CPU)
   add_library(qc::Library ALIAS qcCPU)
 endif()
 if(QC_BACKEND_VULKAN)

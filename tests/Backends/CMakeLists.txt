@@ -4,7 +4,7 @@ set(oracles Oracles.cpp Trial.cpp)
 qc_test(Backends SOURCES ${oracles} ControlCases.cpp MatrixProductTest.cpp RangesTest.cpp
         DifferentialTest.cpp ElementwiseCases.cpp FusionTest.cpp IndexingCases.cpp InstructionsTest.cpp
         IntegerProductTest.cpp LayerCases.cpp MovementCases.cpp OpTableTest.cpp QuantizedOpsTest.cpp
-        ConcurrentRunsTest.cpp FastProductTest.cpp ProductCostsTest.cpp
+        ConcurrentRunsTest.cpp CpuPassesTest.cpp FastProductTest.cpp ProductCostsTest.cpp WinogradTest.cpp
         RandomGraph.cpp ReproducibilityTest.cpp RunnerTest.cpp TransformerCases.cpp
         VulkanArithmeticTest.cpp VulkanShadersTest.cpp
         LIBRARIES SPIRV-Tools-static)

@@ -1,6 +1,6 @@
 // Each fast form of a product with constant weights is taken where it should be, and is exact on
 // the inputs that are worst for it.
-#include "Trial.h"
+#include "CpuForms.h"
 
 #include <cmath>
 
@@ -8,27 +8,6 @@ namespace qc::test {
 namespace {
 
 using enum ElemKind;
-
-Quantization unscaled(ElemKind storage, int32_t offset = 0) {
-  return Quantization::perTensor(storage, 1, offset);
-}
-
-Tensor codesOf(const Array &values, const Quantization &grid) {
-  Tensor codes(Type(grid, shapeOf(values.extents)));
-  visitKind(grid.storage, [&]<typename T>(T) {
-    std::ranges::transform(values.values, codes.mutableValues<T>().begin(),
-                           [](double value) { return static_cast<T>(value); });
-  });
-  return codes;
-}
-
-RunOptions on(const std::string &cpu, int threads = 1) {
-  return {"cpu", {threads, "emulate:" + cpu}};
-}
-
-/// Without VNNI and with it, at each vector width.
-const Setups families = {on("nehalem"), on("haswell", 3), on("alderlake"), on("skylake-avx512", 2),
-                         on("cascadelake")};
 
 /// Random filters in which every full run has `load` of one sign in each lane.
 Array fullRuns(const Extents &shape, int64_t runLength, int load, Random &random) {
@@ -45,39 +24,6 @@ Array fullRuns(const Extents &shape, int64_t runLength, int load, Random &random
         }
       }
   return weights;
-}
-
-/// A batch of the highest code, the lowest, the two by the sign of the first filter's weights, the
-/// reverse of that, and random codes.
-Tensor worstInputs(const Array &weights, const Extents &size, const Quantization &grid,
-                   Random &random) {
-  const Extents &n = weights.extents;
-  return codesOf(Array({5, n[1], size[0], size[1]},
-                       [&](const Extents &i) -> double {
-                         bool isPositive = weights({0, i[1], i[2] % n[2], i[3] % n[3]}) > 0;
-                         if (i[0] == 4)
-                           return random.integer(grid.lowestCode(), grid.highestCode());
-                         return std::array{true, false, isPositive, !isPositive}[i[0]]
-                                    ? grid.highestCode()
-                                    : grid.lowestCode();
-                       }),
-                 grid);
-}
-
-void addConvolution(Trial &t, const Tensor &weights, const Extents &size, const Quantization &grid,
-                    int64_t stride, Random &random) {
-  Tensor x = worstInputs(weights, size, grid, random);
-  int64_t pad = weights.extents()[2] / 2;
-  Window window{{stride, stride}, {pad, pad, pad, 0}, {1, 1}};
-  t.expect(t.conv(t.given(x), t.constant(weights), {}, window), convolved(x, weights, window));
-}
-
-testing::AssertionResult takes(Trial &t, const std::string &cpu, const std::string &algorithm) {
-  std::string taken = t.algorithms(on(cpu));
-  return taken.find(algorithm) != std::string::npos ? testing::AssertionSuccess()
-                                                    : testing::AssertionFailure()
-                                                          << "'" << algorithm << "' is not among\n"
-                                                          << taken;
 }
 
 TEST(FastProduct, FindsTheLongestSafeRun) {
@@ -343,73 +289,6 @@ TEST(FastProduct, FewColumnsJoinTheirNeighbours) {
   }
 }
 
-TEST(Winograd, IsExactAtTheEndsOfItsRanges) {
-  struct Case {
-    Extents weights, size;
-    int32_t offset;
-    std::string form;
-  };
-  Random random(6);
-  // 255 * 128 * 9 * 114 is the most that fits the 26 bits of F(4x4, 3x3).
-  for (const auto &[shape, size, offset, form] :
-       std::vector<Case>{{{16, 114, 3, 3}, {8, 9}, 0, "F(4x4"},
-                         {{16, 115, 3, 3}, {8, 9}, 0, "F(2x4"},
-                         {{43, 37, 3, 3}, {11, 16}, 200, "F(4x4"},
-                         {{24, 32, 3, 3}, {2, 21}, 128, "F(2x4"},
-                         {{72, 48, 3, 3}, {2, 3}, 255, "F(2x2"}}) {
-    // The first filters are even, and checkered, which is worst for the transforms.
-    Array weights(shape, [&](const Extents &i) -> double {
-      bool isDark = (i[2] + i[3]) % 2 == 0;
-      return i[0] < 4 ? (std::array{false, true, isDark, !isDark}[i[0]] ? 127 : -128)
-                      : random.integer(-128, 127);
-    });
-    Trial t;
-    addConvolution(t, codesOf(weights, unscaled(Int8)), size, unscaled(UInt8, offset), 1, random);
-    EXPECT_TRUE(takes(t, "haswell", "Winograd " + form));
-    t.check(offset == 200 ? families : Setups{on("haswell", 2)});
-  }
-}
-
-TEST(Winograd, TransformsTheWeightsOfALargeModelAsItRuns) {
-  Random random(9);
-  Window padded{{1, 1}, {1, 1, 1, 1}, {1, 1}};
-  for (const auto &[shape, form] :
-       {std::pair<Extents, std::string>{{214, 113, 3, 3}, "F(4x4"}, {{150, 231, 3, 3}, "F(2x4"}}) {
-    // The first two filters are all lowest and all highest.
-    Array weights(shape, [&](const Extents &i) -> double {
-      return i[0] < 2 ? i[0] * 255 - 128 : random.integer(-128, 127);
-    });
-    Tensor filters = codesOf(weights, unscaled(Int8));
-    Tensor input = random.integers(Type(unscaled(UInt8, 3), {1, shape[1], 8, 15}));
-    Builder b;
-    b.output("y", b.conv(b.input("x", input.type()), b.constant(filters), {}, padded));
-    ValueId row = b.input("row", Type(Int64, {1}));
-    b.output("ballast", b.op("Gather", {b.constant(Tensor(Type(Float32, {1 << 20, 4}))), row}));
-    Graph graph = must(b.finish());
-    std::vector inputs = {input, Tensor(Type(Int64, {1}))};
-    Numbers sums = convolved(input, filters, padded).values;
-    std::vector<float> expected(sums.begin(), sums.end());
-    for (const char *cpu : {"haswell", "cascadelake", "cortex-a53"}) {
-      Runner runner = must(Runner::create(graph, on(cpu, 2)));
-      EXPECT_EQ(must(runner.run(inputs))[0].toVector<float>(), expected) << cpu;
-      auto isFromTaps = [&](const KernelTime &kernel) {
-        return kernel.algorithm.starts_with("Winograd " + form) &&
-               kernel.algorithm.ends_with("taps");
-      };
-      EXPECT_TRUE(std::ranges::any_of(must(runner.runTimed(inputs)), isFromTaps)) << cpu;
-    }
-  }
-}
-
-TEST(Winograd, SharesBatchesAndColumnsAmongThreads) {
-  Random random(7);
-  Trial t;
-  addConvolution(t, random.integers(Type(unscaled(Int8), {136, 32, 3, 3})), {10, 13},
-                 unscaled(UInt8, 7), 1, random);
-  EXPECT_TRUE(takes(t, "haswell", "Winograd"));
-  t.check({on("haswell"), on("haswell", 3)});
-}
-
 TEST(FastProduct, ServesEverySizeInARange) {
   Random random(8);
   Quantization grid = unscaled(UInt8, 9);
@@ -433,61 +312,6 @@ TEST(FastProduct, ServesEverySizeInARange) {
         std::ranges::any_of(must(runner.runTimed({&input, 1})), [](const KernelTime &kernel) {
           return kernel.algorithm.starts_with("Winograd");
         }));
-  }
-}
-
-TEST(RoundTrips, AreRemovedOnlyWhereEveryCodeComesBack) {
-  Array all({256}, [](const Extents &i) { return static_cast<double>(i[0]); });
-  Trial t;
-  ValueId real =
-      t.op("Dequantize", {t.given(codesOf(all, Quantization::perTensor(UInt8, 0.3F, 100)))});
-  // The second saturates for the last code, and the third rounds far codes to their neighbours.
-  for (auto [divisor, offset] : {std::pair(0.3F, 100.0F), {0.3F, 101.0F}, {0.301F, 100.0F}}) {
-    auto number = [&](float value) { return t.constant(Tensor::of({}, std::vector{value})); };
-    ValueId steps = t.op("Round", {t.op("Div", {real, number(divisor)})});
-    t.expect(t.op("Cast", {t.op("Add", {steps, number(offset)})}, {{"to", "uint8"}}),
-             Array({256}, [&](const Extents &i) {
-               return std::min(std::nearbyint((i[0] - 100) * 0.3F / divisor) + offset, 255.0F);
-             }));
-  }
-  t.check();
-}
-
-/// Two convolutions with a large image between them, and what may follow of their result.
-Graph largeStretch(const Dim &batch, const std::function<ValueId(Builder &, ValueId)> &end) {
-  Random random(16);
-  Builder b;
-  Quantization grid = unscaled(UInt8, 9);
-  auto layer = [&](ValueId x, int64_t inputs, int64_t outputs, int64_t taps) {
-    Tensor weights = random.integers(Type(unscaled(Int8), {outputs, inputs, taps, taps}), -9, 9);
-    return b.quantized(Quantization::perTensor(UInt8, static_cast<float>(16 * inputs), 128))
-        .op("Conv", {x, b.constant(weights)}, {{"pads", Ints(4, taps / 2)}});
-  };
-  ValueId wide = layer(b.input("x", Type(grid, {batch, 1, 64, 64})), 1, 32, 3);
-  ValueId narrow = layer(wide, 32, 1, 1);
-  b.output("narrow", narrow);
-  b.output("end", end(b, b.op("Dequantize", {layer(narrow, 1, 2, 3)})));
-  return must(b.finish());
-}
-
-TEST(SampleLoops, GiveTheInterpretersBytesWhereSamplesMeetAndWhereTheyDoNot) {
-  using End = std::function<ValueId(Builder &, ValueId)>;
-  Random random(17);
-  for (const End &end : std::vector<End>{
-           [](Builder &b, ValueId x) { return b.mean(x, {2, 3}, true); },
-           [](Builder &b, ValueId x) { return b.op("Sub", {x, b.mean(x, {0}, true)}); },
-           [](Builder &b, ValueId x) { return b.op("Softmax", {x}, {{"axis", 0}}); }}) {
-    Graph graph = largeStretch(Dim::symbol("batch", {1, 4}), end);
-    Runner runner = must(Runner::create(graph, on("haswell", 2)));
-    Runner reference = must(Runner::create(graph, {"interpreter"}));
-    for (int64_t batch : {3, 1}) {
-      Tensor input = random.integers(Type(unscaled(UInt8, 9), {batch, 1, 64, 64}));
-      EXPECT_EQ(must(runner.run({&input, 1})), must(reference.run({&input, 1})));
-      EXPECT_TRUE(
-          std::ranges::any_of(must(runner.runTimed({&input, 1})),
-                              [](const KernelTime &kernel) { return kernel.algorithm == "size"; }))
-          << "no loop counts the samples";
-    }
   }
 }
 

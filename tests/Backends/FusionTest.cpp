@@ -1,6 +1,6 @@
 // Depthwise convolutions, products with computed weights, transposing maps and tile loops: each
 // fast form is taken where it should be, and gives the interpreter's bytes.
-#include "Trial.h"
+#include "CpuForms.h"
 
 #include <cmath>
 
@@ -8,14 +8,6 @@ namespace qc::test {
 namespace {
 
 using enum ElemKind;
-
-Quantization unscaled(ElemKind storage, int32_t offset = 0) {
-  return Quantization::perTensor(storage, 1, offset);
-}
-
-RunOptions on(const std::string &cpu, int threads = 1) {
-  return {"cpu", {threads, "emulate:" + cpu}};
-}
 
 const Setups widths = {{"interpreter"}, on("nehalem", 2), on("haswell"), on("cascadelake", 3)};
 

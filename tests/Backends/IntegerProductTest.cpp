@@ -1,5 +1,5 @@
 // Sums of integer products are exact. With scales of 1, a float32 result shows the sum itself.
-#include "Trial.h"
+#include "CpuForms.h"
 
 #include <cmath>
 
@@ -7,10 +7,6 @@ namespace qc::test {
 namespace {
 
 using enum ElemKind;
-
-Quantization unscaled(ElemKind storage, int32_t offset) {
-  return Quantization::perTensor(storage, 1, offset);
-}
 
 struct Layer {
   std::string name;

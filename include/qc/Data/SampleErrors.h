@@ -8,7 +8,7 @@ namespace qc {
 /// Puts the sample's origin in front of the message, unless the machine or its device is at fault.
 template <typename T>
 Result<T> onSample(const Sample &sample, Result<T> result) {
-  if (result || result.error().kind == ErrorKind::System)
+  if (result || sample.origin.empty() || result.error().kind == ErrorKind::System)
     return result;
   return result.error().within(sample.origin);
 }

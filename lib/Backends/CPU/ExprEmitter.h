@@ -2,6 +2,7 @@
 #pragma once
 
 #include "StepEmitter.h"
+#include "Stores.h"
 
 #include <unordered_map>
 
@@ -50,8 +51,6 @@ private:
   std::unordered_map<Expr, Value *> vectors_;
 };
 
-/// Whether a processor would wait on each step of the formula, with few vectors to work on.
-bool isLongChain(const std::vector<Store> &stores);
 /// Does the stores at each of `vectors`. A long formula goes through a few of them in step, because
 /// a processor looks too short a way ahead to overlap them by itself.
 void emitStoresAt(StepEmitter &step, const std::vector<VectorPoints> &vectors,
@@ -62,20 +61,5 @@ Value *emitOperation(StepEmitter &step, const Expr &expr, const Values &operands
 
 /// A square of vectors, turned over. Their number is a power of two.
 Values transposed(StepEmitter &step, Values rows);
-
-/// The offset of each load and store.
-std::vector<LinearIndex> accessesOf(const Program &program, const Kernel &kernel);
-/// Whether each of them either stands still along the axis or moves by one element.
-bool isContiguous(const Program &program, const Kernel &kernel, int axis);
-
-/// Takes out of the stores an int32 that joins the sum before anything else sees that, if there is
-/// one and `accepts` it.
-std::optional<Expr> takeBias(std::vector<Store> &stores,
-                             const std::function<bool(const Expr &)> &accepts);
-/// Stores that read an integer accumulator from a float64 that holds it.
-std::vector<Store> withFloat64Sum(std::vector<Store> stores);
-
-/// About how many instructions one vector of these takes.
-double instructionCount(const Exprs &roots);
 
 } // namespace qc::cpu
