@@ -287,7 +287,7 @@ TEST(Tuning, GivesTheGroupsOfALongConvolutionSmallBlocks) {
   inputs.add(
       inputs.watch()[0],
       {b.sample.values<float>().data(), b.sample.extents(), denseStrides(b.sample.extents())}, 1);
-  inputs.finish({}, b.recorded);
+  ASSERT_TRUE(inputs.finish({}, b.recorded, {}));
   int64_t covered = 0;
   for (const LowerTriangle &block : inputs.of(0).blocks) {
     EXPECT_LE(block.size(), 4608 / 16);
