@@ -296,6 +296,19 @@ TEST(Tuning, GivesTheGroupsOfALongConvolutionSmallBlocks) {
   EXPECT_EQ(covered, 64 * 256);
 }
 
+TEST(Tuning, ScalesTheRowsOfNormalizedPositionsWhereAFewAreLoud) {
+  Tuned b(1, {1, 40, 32});
+  Floats loudness(40, 1);
+  loudness[7] = 300;
+  ValueId x = b.op("LayerNormalization", {b.x, b.floats({32}), b.floats({32})}, {{"axis", 2}});
+  x = b.mul(b.fullyConnected(x, b.floats({64, 32})), b.constant(Tensor::of({40, 1}, loudness)));
+  x = b.fullyConnected(b.relu(x), b.floats({32, 64}));
+  b.output("y", b.op("LayerNormalization", {x, b.floats({32}), b.floats({32})}, {{"axis", 2}}));
+  QuantizedModel model = must(b.tune({.minSqnr = -100}));
+  EXPECT_EQ(model.summary.int8Share(), 1);
+  EXPECT_GT(b.fidelityOf(model.graph), 28);
+}
+
 TEST(Allocation, MeetsALimitAtNearlyTheLeastCost) {
   constexpr int productCount = 7, choiceCount = 3;
   for (uint64_t seed = 0; seed < 50; ++seed) {

@@ -52,7 +52,16 @@ Rows rowsOf(const Graph &root, std::span<const Site> sites, bool hasStates) {
   forEachGraph(root, [&](const Graph &graph) {
     hasLoop |= std::ranges::any_of(graph.nodes(), [](const Node &node) { return node.is("Loop"); });
   });
-  return hasStates || hasLoop ? Rows::Swinging : Rows::Alike;
+  if (hasStates || hasLoop)
+    return Rows::Swinging;
+  // A transformer's feed-forward block also serves without attention, as in ConvNeXt.
+  auto widensNormalizedRows = [](const Site &site) {
+    const Node *maker = site.graph->producer(site.node->operands[0]);
+    return site.node->is("FullyConnected") && site.factor(0).type.rank() > 2 && maker &&
+           maker->is("LayerNormalization") &&
+           (site.factor(1).type.dim(0) - site.factor(1).type.dim(1)).bounds().lowest > 0;
+  };
+  return std::ranges::any_of(sites, widensNormalizedRows) ? Rows::Uneven : Rows::Alike;
 }
 
 std::vector<Site> findSites(const Graph &root, const NodeSet &keptNodes) {
