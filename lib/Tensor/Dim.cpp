@@ -1,5 +1,6 @@
 #include "qc/Tensor/Dim.h"
 
+#include "LostDim.h"
 #include "qc/Support/Arithmetic.h"
 #include "qc/Support/Text.h"
 
@@ -9,14 +10,33 @@
 namespace qc {
 namespace {
 
+struct Complexity {
+  int64_t size = 0;
+  int64_t depth = 0;
+
+  bool isTooHigh() const { return size > maxFormulaSize || depth > maxFormulaDepth; }
+};
+
 /// A factor that the polynomial does not look into. `key` identifies and orders it.
 struct Factor {
   std::string key;
   Dim::Parts parts;
+  Complexity complexity;
 
   bool operator==(const Factor &other) const { return key == other.key; }
   bool operator<(const Factor &other) const { return key < other.key; }
 };
+
+template <typename Terms>
+Complexity complexityOf(const Terms &terms) {
+  Complexity sum;
+  for (const auto &term : terms)
+    for (const Factor &factor : term.factors) {
+      sum.size += factor.complexity.size;
+      sum.depth = std::max(sum.depth, std::ssize(term.factors) + factor.complexity.depth);
+    }
+  return {sum.size + std::ssize(terms), sum.depth + std::ssize(terms)};
+}
 
 /// Unlike the printed form, this cannot be imitated by a symbol's name.
 std::string keyOf(const Dim::Parts &parts) {
@@ -108,11 +128,21 @@ Dim Dim::opaque(Parts parts) {
   bool commutes = parts.form == Form::Min || parts.form == Form::Max;
   if (commutes && keyOf(parts.rhs.parts()) < keyOf(parts.lhs.parts()))
     std::swap(parts.lhs, parts.rhs);
+  Complexity complexity{.size = 1};
+  for (const Dim *operand : {&parts.lhs, &parts.rhs})
+    if (operand->terms_) {
+      auto [size, depth] = complexityOf(*operand->terms_);
+      complexity = {complexity.size + size, std::max(complexity.depth, depth)};
+    }
   std::string key = keyOf(parts);
-  return fromTerms({{1, {{std::move(key), std::move(parts)}}}});
+  return fromTerms({{1, {{std::move(key), std::move(parts), complexity}}}});
 }
 
 Dim Dim::fromTerms(std::vector<Term> terms) {
+  if (complexityOf(terms).isTooHigh()) {
+    Parts lost{Form::Symbol, "?", 0, 0, {-DimRange::unbounded, DimRange::unbounded}};
+    terms = {{1, {{"", std::move(lost), {.size = maxFormulaSize + 1}}}}};
+  }
   std::map<std::vector<Factor>, int64_t> coefficients;
   for (Term &term : terms) {
     int64_t &sum = coefficients[std::move(term.factors)];
@@ -232,6 +262,8 @@ Dim operator*(const Dim &a, const Dim &b) {
       std::merge(left.factors.begin(), left.factors.end(), right.factors.begin(),
                  right.factors.end(), std::back_inserter(term.factors));
       terms.push_back(std::move(term));
+      if (std::ssize(terms) > maxFormulaDepth) // The rest cannot save it.
+        return Dim::fromTerms(std::move(terms));
     }
   return Dim::fromTerms(std::move(terms));
 }
@@ -239,6 +271,8 @@ Dim operator*(const Dim &a, const Dim &b) {
 Dim floorDiv(const Dim &a, const Dim &b) {
   if (b == 0 || (a.isConstant() && b.isConstant()))
     return floorQuotient(a.value(), b.value());
+  if (isLost(a) || isLost(b))
+    return a + b;
   if (a == b)
     return 1;
   std::vector<Dim::Term> divisor = b.allTerms();
@@ -285,7 +319,8 @@ Dim max(const Dim &a, const Dim &b) {
 }
 
 bool operator==(const Dim &a, const Dim &b) {
-  return a.constant_ == b.constant_ &&
+  bool isLost = a.terms_ && a.terms_->front().factors.front().key.empty();
+  return !isLost && a.constant_ == b.constant_ &&
          (a.terms_ == b.terms_ || (a.terms_ && b.terms_ && *a.terms_ == *b.terms_));
 }
 

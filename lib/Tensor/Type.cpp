@@ -1,5 +1,6 @@
 #include "qc/Tensor/Type.h"
 
+#include "LostDim.h"
 #include "qc/Support/Arithmetic.h"
 #include "qc/Support/Limits.h"
 
@@ -34,6 +35,15 @@ Status verifyQuantization(const Quantization &quantization, const Shape &shape) 
     if (offset < quantization.lowestCode() || offset > quantization.highestCode())
       return invalidInput("offset ", offset, " does not fit ", storage);
   return {};
+}
+
+/// Kernels multiply sizes, so their product counts too.
+bool hasLostSize(const Shape &shape) {
+  Dim product = 1;
+  for (const Dim &dim : shape)
+    if (!dim.isConstant())
+      product = product.isConstant() ? dim : product * dim;
+  return isLost(product);
 }
 
 } // namespace
@@ -71,6 +81,8 @@ Type Type::withShape(Shape shape) const {
 Status Type::verify() const {
   if (rank() > limits::maxRank)
     return unsupported("rank ", rank(), " is past the limit of ", limits::maxRank);
+  if (hasLostSize(shape_))
+    return unsupported("the formula for a size is too long; give the free dimensions sizes");
   // Empty dimensions count as 1, so that strides cannot overflow either.
   int64_t elements = 1;
   for (const Dim &dim : shape_) {

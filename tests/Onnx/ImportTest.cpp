@@ -90,6 +90,8 @@ TEST(Import, RefusesWithOneLineThatNamesTheCause) {
       {model(port("x", {"2"}, 16) + node("Relu", "'x'", "'y'")),
        "input 'x': element type bfloat16"},
       {model(addW + weights("data_type: 22 dims: 3 raw_data: 'a'")), "needs 2"},
+      {model(x + weights("data_type: 1 float_data: 3e38") + node("CumSum", "'x', 'w'", "'y'")),
+       "'w' is float32, not an integer type"},
       {model(addW + weights("data_type: 99")), "element type number 99"},
       {model(addW + weights("data_type: 1 dims: 3 raw_data: 'abcd'")),
        "Add 'y': tensor 'w': it has 4 bytes of data, but float32[3] needs 12"},
@@ -130,6 +132,50 @@ TEST(Import, DamagedBytesGiveAValidGraphOrAnError) {
     Result<Graph> graph = parseOnnx(damaged);
     EXPECT_TRUE(graph ? bool(graph->verify()) : graph.error().kind != ErrorKind::Internal);
   }
+}
+
+/// `link` leads from the tensor that it is given to the one after it, and so from x to y.
+std::string chain(int length, const std::function<std::string(std::string, std::string)> &link) {
+  std::string nodes = node("Identity", "'x'", "'t0'");
+  for (int i = 0; i < length; ++i)
+    nodes += link(concat("'t", i, "'"), concat("'t", i + 1, "'"));
+  return nodes + node("Identity", concat("'t", length, "'"), "'y'");
+}
+
+TEST(Import, RefusesSmallFilesThatAskForEndlessWork) {
+  std::string pools = chain(60, [](const std::string &from, const std::string &to) {
+    return node("MaxPool", from, to,
+                "attribute { name: 'kernel_shape' type: INTS ints: 3 }"
+                "attribute { name: 'strides' type: INTS ints: 2 }"
+                "attribute { name: 'ceil_mode' type: INT i: 1 }");
+  });
+  std::string squares = chain(60, [](const std::string &from, const std::string &to) {
+    return node("Shape", from, "'s" + from.substr(1)) +
+           node("Tile", from + ", 's" + from.substr(1), to);
+  });
+  std::string loops = node("Relu", "'x'", "'y'", "attribute { name: 'slope' type: FLOAT }");
+  for (int depth = 0; depth < 28; ++depth)
+    loops = node("Loop", "'w', '', 'x'", "'y'",
+                 concat("attribute { name: 'body' type: GRAPH g { input { name: 'i' } ",
+                        "input { name: 'c' } input { name: 'x' } ", loops,
+                        "output { name: 'c' } output { name: 'y' } } }"));
+  for (const auto &[graph, message] : std::vector<std::pair<std::string, std::string>>{
+           {port("x", {"1", "1", "n"}) + pools, "formula for a size is too long"},
+           {port("x", {"n"}) + squares, "formula for a size is too long"},
+           {weights("data_type: 1 dims: [1, 1, 1] float_data: 1") +
+                node("MaxPool", "'w'", "'y'",
+                     "attribute { name: 'kernel_shape' type: INTS ints: 4000000000 }"
+                     "attribute { name: 'auto_pad' type: STRING s: 'SAME_UPPER' }"),
+            "too many for a constant"},
+           {x + weights("data_type: 7 int64_data: 1") + loops, "'slope' is not supported"}})
+    EXPECT_TRUE(failsWith(parseOnnx(model(graph)), message));
+}
+
+TEST(Import, ADeclaredSizeTakesNoMemory) {
+  Graph graph =
+      must(parseOnnx(model(port("x", {"1", "4294967296"}) + node("Trilu", "'x'", "'y'"))));
+  for (const Value &value : graph.values())
+    EXPECT_LT(value.constant ? value.constant->size() : 0, 10) << value.name;
 }
 
 TEST(Import, SortsNodesAndSkipsThoseThatNothingNeeds) {

@@ -115,6 +115,26 @@ TEST(Dim, SticksAtTheEndsOfInt64) {
   EXPECT_EQ((n() * n()).bind({{"n", huge.value()}}), INT64_MAX);
 }
 
+TEST(Dim, AFormulaThatKeepsGrowingIsLostForGood) {
+  const std::function<Dim(const Dim &, int)> steps[] = {
+      [](const Dim &dim, int) { return dim * dim; },
+      [](const Dim &dim, int) { return floorDiv(dim, 10007); },
+      [](const Dim &dim, int) { return max(floorDiv(dim, 2), floorDiv(dim + 7, 3)); },
+      [](const Dim &dim, int i) { return dim + Dim::symbol(concat(i)); },
+      [](const Dim &dim, int i) { return dim * (Dim::symbol(concat(i)) + 1); }};
+  auto verify = [](const Dim &dim) { return Type(ElemKind::Float32, {dim}).verify(); };
+  for (const auto &step : steps) {
+    Dim dim = n();
+    int count = 0;
+    for (; count < 1000 && verify(dim); ++count)
+      dim = step(dim, count);
+    EXPECT_GT(count, 7);
+    Dim same = dim;
+    for (const Dim &derived : {dim, dim - same, floorDiv(dim, same), min(dim, 0), max(dim, same)})
+      EXPECT_TRUE(failsWith(verify(derived), "formula for a size is too long"));
+  }
+}
+
 TEST(Shape, CountsAndStrides) {
   EXPECT_EQ(elementCount(Shape{n(), 3, 4}), n() * 12);
   EXPECT_EQ(elementCount(Shape{}), 1);

@@ -1,5 +1,6 @@
 // Kinds, types and tensors.
 #include "Testing.h"
+#include "qc/Tensor/Scalars.h"
 
 #include <cmath>
 
@@ -101,6 +102,16 @@ TEST(Tensor, EqualityIsOfTypesAndBytes) {
   EXPECT_NE(Tensor::scalar(0.0F), Tensor::scalar(-0.0F));
   EXPECT_NE(Tensor::scalar(0.0F), Tensor::scalar(0));
   EXPECT_NE(Tensor::scalar(1), Tensor::of<int>({1}, {1}));
+}
+
+TEST(Tensor, AScalarOfAnIntegerKindSaturates) {
+  EXPECT_EQ(scalarOfKind(ElemKind::Int8, 200), Tensor::scalar<int8_t>(127));
+  EXPECT_EQ(scalarOfKind(ElemKind::UInt8, -0.5), Tensor::scalar<uint8_t>(0));
+  EXPECT_EQ(scalarOfKind(ElemKind::Int32, -2.9), Tensor::scalar<int32_t>(-2));
+  EXPECT_EQ(scalarOfKind(ElemKind::Int32, NAN), Tensor::scalar<int32_t>(0));
+  EXPECT_EQ(scalarOfKind(ElemKind::Int64, 0x1p63), Tensor::scalar<int64_t>(INT64_MAX));
+  EXPECT_EQ(scalarOfKind(ElemKind::Int64, -INFINITY), Tensor::scalar<int64_t>(INT64_MIN));
+  EXPECT_EQ(scalarOfKind(ElemKind::Float32, -INFINITY), Tensor::scalar(-INFINITY));
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 // Ops that ONNX lacks. Each is built from ops that it has, and is exported as those.
 #include "Ops/Rows.h"
 #include "qc/Graph/Builder.h"
+#include "qc/Tensor/Scalars.h"
 
 #include <limits>
 #include <numeric>
@@ -12,9 +13,7 @@ using enum ElemKind;
 
 /// A scalar of the kind that `x` stands for.
 ValueId numberLike(Builder &b, ValueId x, float value) {
-  return b.constant(visitKind(b.type(x).real().kind(), [&]<typename T>(T) {
-    return Tensor::scalar(static_cast<T>(value));
-  }));
+  return b.constant(scalarOfKind(b.type(x).real().kind(), value));
 }
 
 ValueId filled(Builder &b, ValueId scalar, Shape shape) {

@@ -1,5 +1,6 @@
 // Pools: reductions over a sliding window.
 #include "Ops/WindowGeometry.h"
+#include "qc/Support/Arithmetic.h"
 
 namespace qc {
 namespace {
@@ -9,12 +10,25 @@ Result<WindowGeometry> geometryOf(const Attributes &attributes, const Type &inpu
   return WindowGeometry::of(attributes, input.shape(), attributes.integers("kernel_shape"));
 }
 
+/// A constant is pooled as the model loads, and a window of any size costs the file nothing.
+Status checkWorkAtLoad(const Tensor &input, const Type &result, const Ints &kernel) {
+  constexpr int64_t freeTaps = 1 << 22, tapsPerElement = 1 << 10;
+  int64_t taps = saturatingMul(product(result.extents()), product(kernel));
+  if (taps > std::max(freeTaps, input.size() * tapsPerElement))
+    return unsupported("its windows have ", taps, " elements, too many for a constant of ",
+                       input.size());
+  return {};
+}
+
 Result<Types> inferPool(const NodeSignature &node) {
   const Type &input = node.operands[0];
   WindowGeometry geometry = QC_TRY(geometryOf(node.attributes, input));
   QC_TRY(Type(input.kind(), shapeOf(geometry.kernel)).verify());
   Shape spatial = QC_TRY(geometry.slide(input.shape(), node.attributes.integer("ceil_mode") != 0));
-  return Types{input.withShape(joined({input.dim(0), input.dim(1)}, spatial))};
+  Type result = input.withShape(joined({input.dim(0), input.dim(1)}, spatial));
+  if (node.constants[0])
+    QC_TRY(checkWorkAtLoad(*node.constants[0], result, geometry.kernel));
+  return Types{result};
 }
 
 /// The element that each tap reads, over the result's axes and then the window's.

@@ -3,8 +3,7 @@
 
 #include "Export/ModelWriter.h"
 #include "qc/Graph/Graph.h"
-
-#include <limits>
+#include "qc/Tensor/Scalars.h"
 
 namespace qc::onnx {
 
@@ -47,13 +46,7 @@ struct NodeExport {
   }
   /// A scalar of the result's real type. Integers saturate.
   void addScalar(std::string_view role, float value) {
-    addInput(role, visitKind(result().real().kind(), [&]<typename T>(T) {
-               using Limits = std::numeric_limits<T>;
-               if (Limits::is_integer && !(value > static_cast<float>(Limits::lowest()) &&
-                                           value < static_cast<float>(Limits::max())))
-                 return Tensor::scalar(value > 0 ? Limits::max() : Limits::lowest());
-               return Tensor::scalar(static_cast<T>(value));
-             }));
+    addInput(role, scalarOfKind(result().real().kind(), value));
   }
   void skipInput() { out.inputs.emplace_back(); }
 };

@@ -7,8 +7,10 @@ namespace {
 
 /// Exporters write the end of int32 or int64 for a loop that only its condition ends.
 constexpr int64_t endless = INT32_MAX;
-/// A loop is unrolled only while the graph stays below this many values.
-constexpr size_t maxUnrolledValues = 100'000;
+/// For all of a model's loops together.
+constexpr int64_t maxUnrolledValues = 100'000;
+/// Each unrolling counts as this many more, since their number doubles with each level of nesting.
+constexpr int64_t valuesPerUnrolling = 100;
 
 /// The graph of one body of `node`, with all that the node's bodies read from outside.
 class BodyImport {
@@ -198,9 +200,12 @@ Result<ValueIds> unroll(Scope &scope, NodeImport &node, const Body &body, ValueI
   std::optional<bool> goesOn = node.has(1) ? truthOf(node.constant(1)) : true;
   Spelling s(node);
   std::vector<ValueIds> stacks(body.outputs.size() - 1 - carried.size());
+  int64_t &spent = scope.shared().unrolledValues;
+  spent += valuesPerUnrolling;
   for (int64_t round = 0; count.size() != 1 || (round < count[0] && goesOn != false); ++round) {
-    if (count.size() != 1 || !goesOn || node.graph().values().size() > maxUnrolledValues)
+    if (count.size() != 1 || !goesOn || spent > maxUnrolledValues)
       return unsupported("its rounds are not known, or are too many");
+    int64_t offset = spent - std::ssize(node.graph().values());
     defineInputs(scope, s, body, s.constant(Tensor::scalar(round)), carried);
     ValueIds outputs = QC_TRY(addBody(scope, body, node));
     if (node.has(1))
@@ -212,6 +217,7 @@ Result<ValueIds> unroll(Scope &scope, NodeImport &node, const Body &body, ValueI
       shape.insert(shape.begin(), 1);
       stacks[i].push_back(s.reshape(part, shape));
     }
+    spent = std::max(spent, offset + std::ssize(node.graph().values()));
   }
   for (const ValueIds &parts : stacks)
     carried.push_back(s.concat(parts, 0));

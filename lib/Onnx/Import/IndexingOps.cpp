@@ -19,7 +19,10 @@ Status checkOneElement(NodeImport &node, size_t position) {
 template <typename T>
 Result<T> oneConstant(NodeImport &node, size_t position) {
   QC_TRY(checkOneElement(node, position));
-  return QC_TRY(node.constant(position)).toVector<T>().front();
+  if constexpr (std::integral<T>)
+    return QC_TRY(node.integers(position)).front();
+  else
+    return QC_TRY(node.constant(position)).toVector<T>().front();
 }
 
 /// For the ops of the table that differ from ONNX's only in that their axis is not negative.

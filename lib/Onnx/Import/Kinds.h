@@ -2,13 +2,13 @@
 #pragma once
 
 #include "Import/Spelling.h"
+#include "qc/Tensor/Scalars.h"
 
 namespace qc::onnx {
 
 /// A scalar of the kind of `x`.
 inline ValueId numberLike(Spelling &s, ValueId x, double value) {
-  return s.constant(visitKind(
-      s.type(x).kind(), [&]<typename T>(T) { return Tensor::scalar(static_cast<T>(value)); }));
+  return s.constant(scalarOfKind(s.type(x).kind(), value));
 }
 
 /// A float in which squares and sums neither overflow nor lose digits: float32 for the narrower

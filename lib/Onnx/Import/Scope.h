@@ -12,6 +12,8 @@ struct SharedImport {
   std::unordered_map<std::string_view, const Result<Tensor> *> stored;
   /// For each tensor, the first DequantizeLinear that reads it as codes.
   std::unordered_map<std::string_view, const Operation *> dequantizers;
+  /// How many values the unrolling of loops has made, in graphs that were kept or not.
+  int64_t unrolledValues = 0;
 };
 
 class Scope {

@@ -30,7 +30,8 @@ ValueId Spelling::size(const Dim &value) {
 }
 
 ValueId Spelling::positions(const Dim &count) {
-  if (count.isConstant())
+  constexpr int64_t mostStored = 1 << 16; // A declared size costs the file nothing.
+  if (count.isConstant() && count.value() <= mostStored)
     return constant(Tensor::of({count.value()}, axisRange(0, count.value())));
   return (*this)("Range", {}, {{"count", Shape{count}}});
 }
