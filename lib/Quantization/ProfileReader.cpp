@@ -153,8 +153,11 @@ private:
                node, "width_exponent is out of range"));
     if (counts.size() > Histogram::maxBins)
       return tree_.faultAt(node.place, "a histogram has at most ", Histogram::maxBins, " bins");
-    return expect(firstBin <= 0 && firstBin > -std::max<int64_t>(std::ssize(counts), 1), node,
-                  "a histogram's bins must include bin 0");
+    QC_TRY(expect(firstBin <= 0 && firstBin > -std::max<int64_t>(std::ssize(counts), 1), node,
+                  "a histogram's bins must include bin 0"));
+    // Merging such bins could need wider ones than a profile can hold.
+    return expect(std::max(-histogram.edge(0), histogram.edge(counts.size())) <= 0x1p128, node,
+                  "a histogram's bins reach past the largest float32");
   }
 
   Status read(const YamlNode &node, Channels &channels) {

@@ -223,6 +223,7 @@ TEST(ProfileFile, NamesTheLineOfAFault) {
       {entry("max: 1, channels: {axis: 1, min: [0], max: []}"), "line 2: channels need"},
       {entry("max: 1, channels: {axis: 1, min: [], max: [], sum: [1]}"),
        "line 2: channels need one sum"},
+      {histogram("127, first_bin: 0, counts: [1, 1, 1]"), "line 2: a histogram's bins reach past"},
       {histogram("999, first_bin: 0, counts: []"), "line 2: width_exponent"},
       {histogram("0, first_bin: -1, counts: [1]"), "line 2: a histogram's bins"},
       {histogram("0, first_bin: 0, counts: [-1]"), "line 2: invalid number"},
