@@ -1,1 +1,1 @@
-qc_test(Runtime SOURCES RuntimeTest.cpp LIBRARIES qc::Runtime)
+qc_test(Runtime ALONE SOURCES RuntimeTest.cpp LIBRARIES qc::Runtime)
