@@ -7,6 +7,7 @@
 #include "qc/Support/StandardFloats.h"
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/JSON.h>
 
 #include <charconv>
 #include <cmath>
@@ -107,7 +108,8 @@ private:
 
   Status read(const YamlNode &node, std::string &text) {
     text = node.text;
-    return expect(node.kind == YamlNode::Kind::Scalar, node, "expected text");
+    return expect(node.kind == YamlNode::Kind::Scalar && llvm::json::isUTF8(text), node,
+                  "expected text in UTF-8");
   }
   Status read(const YamlNode &node, bool &flag) {
     flag = node.text == "true";

@@ -200,6 +200,8 @@ TEST(ProfileFile, NamesTheLineOfAFault) {
       {"samples: 3", "line 1: missing required key 'tensors'"},
       {"version: 2\nnew: 1", "line 1: the profile has format version 2"},
       {"tensors: {}\ntensor: {}", "line 2: unknown key 'tensor'"},
+      {"tensors: {}\nmodel: \"a\xfe\"", "line 2: expected text in UTF-8"},
+      {"tensors: {}\nimages: \"\\ud800\"", "line 2: expected text in UTF-8"},
       {"tensors: [1]", "line 1: not a mapping"},
       {"tensors:\n  x: 1", "line 2: not a mapping"},
       {"tensors:\n  x: {min: 0", "line 2: "},
