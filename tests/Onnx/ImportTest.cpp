@@ -171,6 +171,17 @@ TEST(Import, RefusesSmallFilesThatAskForEndlessWork) {
     EXPECT_TRUE(failsWith(parseOnnx(model(graph)), message));
 }
 
+TEST(Import, AutomaticPaddingKeepsAFormulaShort) {
+  std::string pools = chain(20, [](const std::string &from, const std::string &to) {
+    return node("MaxPool", from, to,
+                "attribute { name: 'kernel_shape' type: INTS ints: 3 }"
+                "attribute { name: 'strides' type: INTS ints: 2 }"
+                "attribute { name: 'auto_pad' type: STRING s: 'SAME_UPPER' }");
+  });
+  Graph graph = must(parseOnnx(model(port("x", {"1", "1", "n"}) + pools)));
+  EXPECT_EQ(outputType(graph).dim(2), ceilDiv(Dim::symbol("n"), 1 << 20));
+}
+
 TEST(Import, ADeclaredSizeTakesNoMemory) {
   Graph graph =
       must(parseOnnx(model(port("x", {"1", "4294967296"}) + node("Trilu", "'x'", "'y'"))));

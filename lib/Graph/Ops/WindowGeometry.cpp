@@ -30,6 +30,7 @@ Result<WindowGeometry> WindowGeometry::of(const Attributes &attributes, const Sh
   if (!attributes.contains("auto_pad") || attributes.text("auto_pad") == "NOTSET")
     return geometry;
   QC_TRY(checkChoice(attributes, "auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER"}));
+  geometry.padsItself = true;
   for (size_t axis = 0; axis < count; ++axis) {
     const Dim &size = input[axis + 2];
     int64_t stride = geometry.strides[axis];
@@ -50,8 +51,10 @@ Result<Shape> WindowGeometry::slide(const Shape &input, bool roundsUp) const {
     QC_TRY(Type(ElemKind::Float32, {padded}).verify());
     Dim room = padded - span(axis);
     // A window that rounding up adds must still start before the padding at the end.
-    Dim size = roundsUp ? min(ceilDiv(room, strides[axis]) + 1, ceilDiv(start, strides[axis]))
-                        : floorDiv(room, strides[axis]) + 1;
+    // With auto_pad both give the short formula, and theirs would triple with each layer.
+    Dim size = padsItself ? ceilDiv(input[axis + 2], strides[axis])
+               : roundsUp ? min(ceilDiv(room, strides[axis]) + 1, ceilDiv(start, strides[axis]))
+                          : floorDiv(room, strides[axis]) + 1;
     if (size.isConstant() && size.value() < 1)
       return invalidInput("a window of ", span(axis), " does not fit axis ", axis + 2, " of ",
                           toString(input));

@@ -11,6 +11,7 @@ struct WindowGeometry {
   Ints dilations;
   Shape padsBefore;
   Shape padsAfter;
+  bool padsItself = false; ///< By auto_pad.
 
   /// `extra`, after the attributes that every window has.
   static std::vector<AttributeSpec> attributesWith(const std::vector<AttributeSpec> &extra);
