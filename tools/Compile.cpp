@@ -26,9 +26,10 @@ Status compileModel(const CompileRequest &request, Job &job) {
     job.line("The device must have ", need);
     job.json["device_needs"].push_back(need);
   }
+  QC_TRY(addLibrary(job.outputs, library, request.output));
   for (const auto &[name, contents] : library.files) {
     std::filesystem::path path = std::filesystem::path(request.output) / name;
-    QC_TRY(job.outputs.add(path, contents));
+
     job.line("Wrote ", quote(path.string()), ": ", byteSize(std::ssize(contents)));
     job.json["files"].push_back({{"path", path.string()}, {"bytes", contents.size()}});
   }

@@ -126,7 +126,7 @@ def test_c(example, folder):
     is_whole = "main(" in example.text
     (folder / "app.c").write_text(example.text if is_whole else C_PROGRAM.format(example.text))
     # They print only to report a failure.
-    assert not shell("cc -Werror app.c -I compiled compiled/libnet.a -o app; ./app", folder)
+    assert not shell("cc -Werror app.c -iquote compiled compiled/libnet.a -o app; ./app", folder)
 
 
 def test_cpp(folder):

@@ -206,6 +206,10 @@ def test_four_variants_hold_the_weights_twice_at_most(tmp_path):
         ("--target aarch64-linux-gnu --sysroot .", "has no libc.so.6 for aarch64-linux-gnu"),
         ("--target aarch64-linux-android --backend vulkan", "needs 64-bit Linux"),
         ("--target arm-none-eabihf --cpu cortex-m0", "has no floating-point unit"),
+        ("--target arm-none-eabihf --cpu cortex-m3", "has no floating-point unit"),
+        ("--target armv7e-m-none-eabi", "no target"),
+        ("--name timer", "would replace the C library's timer_create"),
+        ("--name pthread", "would replace the C library's pthread_create"),
         ("--target arm-none-eabi --cpu cortex-m0,cortex-m4", "takes one processor"),
         ("--target arm-none-eabi --state y=x", "keeps no state"),
         ("--target arm-none-eabi --dim rows=1..4", "give 'rows' one size"),
@@ -215,6 +219,21 @@ def test_what_cannot_be_compiled_is_refused(options, message, tmp_path):
     model = layer_of(8, tmp_path / "m.onnx", "rows" if "rows" in options else 2)
     assert message in fail("qc-compile", model, *options.split(), "-o", "out", cwd=tmp_path)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_shared_library_of_another_target_is_not_left_beside_a_new_header(tmp_path):
+    model = layer_of(8, tmp_path / "m.onnx")
+    succeed("qc-compile", model, "-o", tmp_path)
+    before = snapshot(tmp_path)
+    message = fail("qc-compile", model, "--target", "x86_64-linux-android", "-o", tmp_path)
+    assert "libnet.so' is for another target" in message
+    assert snapshot(tmp_path) == before
+
+
+def test_linking_needs_no_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
+    succeed("qc-compile", layer_of(8, tmp_path / "m.onnx"), "-o", tmp_path)
+    assert (tmp_path / "libnet.so").read_bytes().startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a7", "cortex-m4"])

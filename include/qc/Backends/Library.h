@@ -46,12 +46,28 @@ struct Library {
 /// For a graph whose free dimensions have ranges (boundDims).
 Result<Library> compileLibrary(const Graph &graph, const LibraryOptions &options);
 
+/// Refuses a folder with a shared library of the same name that this one would not replace.
+inline Status addLibrary(OutputFiles &outputs, const Library &library,
+                         const std::filesystem::path &folder) {
+  for (const LibraryFile &file : library.files) {
+    std::filesystem::path path = folder / file.name;
+    std::filesystem::path shared = std::filesystem::path(path).replace_extension(".so");
+    if (std::error_code unknown;
+        path.extension() == ".a" && std::filesystem::exists(shared, unknown) &&
+        std::ranges::count(library.files, shared.filename().string(), &LibraryFile::name) == 0)
+      return invalidInput(quote(shared.string()),
+                          " is for another target, and a linker would take "
+                          "it in the place of the new library; remove it, or use another folder");
+    QC_TRY(outputs.add(path, file.contents));
+  }
+  return {};
+}
+
 /// The files appear in `folder` together and whole, or not at all.
 inline Status saveLibrary(const Library &library, const std::filesystem::path &folder) {
-  OutputFiles files;
-  for (const LibraryFile &file : library.files)
-    QC_TRY(files.add(folder / file.name, file.contents));
-  return files.commit();
+  OutputFiles outputs;
+  QC_TRY(addLibrary(outputs, library, folder));
+  return outputs.commit();
 }
 
 } // namespace qc

@@ -18,7 +18,7 @@ std::optional<Platform::Architecture> architectureOf(const Triple &triple) {
     return std::nullopt;
   llvm::StringRef name = triple.getArchName();
   llvm::ARM::ProfileKind profile = llvm::ARM::parseArchProfile(name);
-  bool isUnspecified = triple.getSubArch() == Triple::NoSubArch;
+  bool isUnspecified = name == "arm" || name == "thumb";
   if (profile == llvm::ARM::ProfileKind::M || (isUnspecified && !triple.isOSLinux()))
     return CortexM;
   if (profile == llvm::ARM::ProfileKind::A || isUnspecified)
@@ -42,8 +42,9 @@ Result<Platform> Platform::named(const std::string &triple) {
   bool is64Bit = architecture == X86 || architecture == AArch64;
   if (architecture == CortexM && parsed.isOSUnknown() &&
       (environment == Triple::EABI || environment == Triple::EABIHF))
-    return Platform{CortexM, System::None,
-                    concat(parsed.getArchName().str(), "-none-", parsed.getEnvironmentName().str())};
+    return Platform{
+        CortexM, System::None,
+        concat(parsed.getArchName().str(), "-none-", parsed.getEnvironmentName().str())};
   if (is64Bit && parsed.isOSLinux() && parsed.isAndroid())
     return Platform{*architecture, System::Android,
                     concat(architecture == X86 ? "x86_64" : "aarch64", "-linux-android")};

@@ -24,24 +24,15 @@ struct Feature {
 /// Generated code uses these and no others, so a compiled model can check for exactly what it
 /// needs. Newer ones come later.
 constexpr std::array usedFeatures = {
-    Feature{"ssse3", QcLeaf1Ecx, 9},
-    Feature{"sse4.1", QcLeaf1Ecx, 19},
-    Feature{"sse4.2", QcLeaf1Ecx, 20},
-    Feature{"avx", QcLeaf1Ecx, 28, 0x6},
-    Feature{"fma", QcLeaf1Ecx, 12},
-    Feature{"avx2", QcLeaf7Ebx, 5},
-    Feature{"avxvnni", QcLeaf7Sub1Eax, 4},
-    Feature{"avx512f", QcLeaf7Ebx, 16, 0xe6},
-    Feature{"avx512dq", QcLeaf7Ebx, 17},
-    Feature{"avx512vl", QcLeaf7Ebx, 31},
-    Feature{"avx512bw", QcLeaf7Ebx, 30},
-    Feature{"avx512vnni", QcLeaf7Ecx, 11},
-    Feature{"asimd", QcHwcap, 1},
-    Feature{"dotprod", QcHwcap, 20},
-    Feature{"i8mm", QcHwcap2, 13},
-    Feature{"neon", QcHwcap, 12},
-    Feature{"thumb-mode", QcHwcap, 2},
-    Feature{"dsp", QcHwcap, 7},
+    Feature{"ssse3", QcLeaf1Ecx, 9},       Feature{"sse4.1", QcLeaf1Ecx, 19},
+    Feature{"sse4.2", QcLeaf1Ecx, 20},     Feature{"avx", QcLeaf1Ecx, 28, 0x6},
+    Feature{"fma", QcLeaf1Ecx, 12},        Feature{"avx2", QcLeaf7Ebx, 5},
+    Feature{"avxvnni", QcLeaf7Sub1Eax, 4}, Feature{"avx512f", QcLeaf7Ebx, 16, 0xe6},
+    Feature{"avx512dq", QcLeaf7Ebx, 17},   Feature{"avx512vl", QcLeaf7Ebx, 31},
+    Feature{"avx512bw", QcLeaf7Ebx, 30},   Feature{"avx512vnni", QcLeaf7Ecx, 11},
+    Feature{"asimd", QcHwcap, 1},          Feature{"dotprod", QcHwcap, 20},
+    Feature{"i8mm", QcHwcap2, 13},         Feature{"neon", QcHwcap, 12},
+    Feature{"thumb-mode", QcHwcap, 2},     Feature{"dsp", QcHwcap, 7},
 };
 
 constexpr std::array architectureNames = {"x86-64", "AArch64", "Armv7-A", "Cortex-M"};
@@ -156,7 +147,7 @@ Result<Target> Target::named(const std::string &name) {
 Result<Target> Target::on(const Platform &platform, const std::string &name) {
   std::optional<Target> target = find(platform, name.empty() ? basicProcessor(platform) : name);
   if (target && target->isScalar() && platform.hasFloatRegisters() &&
-      !hasThumb2(target->name_))
+      (!hasThumb2(target->name_) || llvm::ARM::parseCPUArch(name) == llvm::ARM::ArchKind::ARMV7M))
     return invalidInput("the processor ", quote(target->name_),
                         " has no floating-point unit, which ", platform.triple, " needs");
   if (target)
@@ -185,7 +176,9 @@ Target Target::withSmallCode() const {
 std::string_view Target::instructions() const {
   for (const Feature &feature : usedFeatures | std::views::reverse)
     if (canUse(feature.name))
-      return feature.name == "asimd" ? "neon" : feature.name == "thumb-mode" ? "thumb" : feature.name;
+      return feature.name == "asimd"        ? "neon"
+             : feature.name == "thumb-mode" ? "thumb"
+                                            : feature.name;
   return "sse2";
 }
 

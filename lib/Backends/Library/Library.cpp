@@ -128,6 +128,10 @@ Result<Library> compileLibrary(const Graph &graph, const LibraryOptions &options
                         " writes no library; cpu and vulkan do");
   if (!isIdentifier(options.name))
     return invalidInput("the name ", quote(options.name), " is not a C identifier");
+  for (const std::string &function : {options.name + "_create", options.name + "_destroy"})
+    if (isInLibc(function))
+      return invalidInput("the name ", quote(options.name), " would replace the C library's ",
+                          function);
   return guardMemory([&] { return compileFiles(graph, options); });
 }
 

@@ -1,17 +1,19 @@
 #include "Link.h"
 
-#include "qc/Support/Files.h"
-
 #include <lld/Common/Driver.h>
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/ObjCopy/ConfigManager.h>
 #include <llvm/ObjCopy/ObjCopy.h>
 #include <llvm/Object/ArchiveWriter.h>
-#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Errno.h>
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <gnu/libc-version.h>
 #include <mutex>
+#include <sys/mman.h>
+#include <thread>
+#include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
 
@@ -51,24 +53,26 @@ Result<std::filesystem::path> findLibrary(const std::string &name, const Platfor
                      ", or name the target's files with --sysroot");
 }
 
-Result<std::string> link(const Objects &objects, const std::vector<std::string> &options) {
-  llvm::SmallString<128> folder;
-  if (std::error_code error = llvm::sys::fs::createUniqueDirectory("qc", folder))
-    return systemError("a temporary folder could not be made: ", error.message());
-  auto cleanUp = llvm::make_scope_exit([&] {
-    std::error_code ignored;
-    std::filesystem::remove_all(folder.c_str(), ignored);
-  });
-  std::string output = concat(folder.c_str(), "/linked");
-  std::vector<std::string> words = {"ld.lld", "--threads=1", "--no-mmap-output-file", "-o", output};
-  for (const LibraryFile &object : objects) {
-    words.push_back(concat(folder.c_str(), "/", words.size(), ".o"));
-    QC_TRY(writeFile(words.back(), object.contents));
+/// lld takes paths. These name files in memory and a pipe, so a kill leaves nothing behind.
+std::string pathOf(int descriptor) { return concat("/proc/self/fd/", descriptor); }
+
+Error lackOf(std::string_view what) {
+  return systemError("linking could not get ", what, ": ", std::strerror(errno));
+}
+
+void readToEnd(int descriptor, std::string &bytes) {
+  std::array<char, 1 << 16> chunk{};
+  while (true) {
+    ssize_t count = llvm::sys::RetryAfterSignal(-1, read, descriptor, chunk.data(), chunk.size());
+    if (count <= 0)
+      return;
+    bytes.append(chunk.data(), count);
   }
-  words.insert(words.end(), options.begin(), options.end());
+}
+
+Status runLinker(const std::vector<std::string> &words) {
   std::vector<const char *> arguments(words.size());
   std::ranges::transform(words, arguments.begin(), &std::string::c_str);
-
   // lld keeps its state in globals.
   static std::mutex mutex;
   std::lock_guard lock(mutex);
@@ -76,7 +80,43 @@ Result<std::string> link(const Objects &objects, const std::vector<std::string> 
   llvm::raw_string_ostream log(messages);
   if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
     return systemError("linking failed: ", quote(messages));
-  return std::string(QC_TRY(readFile(output)).bytes);
+  return {};
+}
+
+Result<std::string> link(const Objects &objects, const std::vector<std::string> &options) {
+  std::vector<int> descriptors;
+  descriptors.reserve(objects.size() + 1);
+  auto closeAll = llvm::make_scope_exit([&] { std::ranges::for_each(descriptors, close); });
+  std::vector<std::string> words = {"ld.lld", "--threads=1"};
+  size_t room = 1 << 20;
+  for (const auto &[name, contents] : objects) {
+    int file = descriptors.emplace_back(memfd_create("qc", MFD_CLOEXEC));
+    if (file < 0 || write(file, contents.data(), contents.size()) != std::ssize(contents))
+      return lackOf("memory");
+    words.push_back(pathOf(file));
+    room += contents.size();
+  }
+  words.insert(words.end(), options.begin(), options.end());
+
+  std::string linked;
+  linked.reserve(room);
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    return lackOf("a pipe");
+  descriptors.push_back(ends[0]);
+  std::jthread reader;
+  {
+    auto endOutput = llvm::make_scope_exit([&] { close(ends[1]); });
+    words.insert(words.end(), {"-o", pathOf(ends[1])});
+    try {
+      reader = std::jthread([&] { readToEnd(ends[0], linked); });
+    } catch (const std::system_error &) {
+      return lackOf("a thread");
+    }
+    QC_TRY(runLinker(words));
+  }
+  reader.join();
+  return linked;
 }
 
 } // namespace
@@ -93,6 +133,12 @@ Result<SystemLibraries> findSystemLibraries(const Platform &platform,
   if (platform.architecture == Architecture::Arm)
     found.push_back(QC_TRY(findLibrary("libgcc_s.so.1", platform, sysroot)));
   return found;
+}
+
+bool isInLibc(const std::string &symbol) {
+  std::unique_ptr<void, int (*)(void *)> libc(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD),
+                                              dlclose);
+  return libc && dlsym(libc.get(), symbol.c_str()) != nullptr;
 }
 
 Result<std::string> makeArchive(const Objects &objects) {

@@ -13,6 +13,9 @@ using Objects = std::vector<LibraryFile>;
 Result<std::string> makeArchive(const Objects &objects);
 Result<std::string> makeFreestandingObject(const Objects &objects);
 
+/// Whether this machine's C library defines it.
+bool isInLibc(const std::string &symbol);
+
 /// What a shared library is linked against, and takes its symbols' versions from. With no `sysroot`
 /// these are this machine's own, or those of a cross-compiler.
 using SystemLibraries = std::vector<std::filesystem::path>;
