@@ -7,15 +7,23 @@ namespace {
 Status compileModel(const CompileRequest &request, Job &job) {
   Graph graph = QC_TRY(loadModel(request, job)).graph;
   std::set<std::string> unbounded;
+  DimRanges ranges;
   for (ValueId input : graph.inputs())
     for (const Dim &dim : graph.type(input).shape())
       if (dim.bounds().highest == DimRange::unbounded)
         dim.collectSymbols(unbounded);
+      else if (dim.parts().form == Dim::Form::Symbol)
+        ranges[dim.parts().name] = dim.bounds();
   QC_TRY(inFile(request.model,
                 requireFixedSizes(unbounded, "a compiled model", "a size or MIN..MAX")));
   LibraryOptions options = request.library;
   options.progress = job.progress;
   Library library = QC_TRY(inFile(request.model, compileLibrary(graph, options)));
+  // A range may have lost sizes that the model's windows do not fit.
+  for (const auto &[name, range] : ranges) {
+    job.line(quote(name), " may be from ", range.lowest, " to ", range.highest);
+    job.json["ranges"][name] = {range.lowest, range.highest};
+  }
   if (request.library.backend != "cpu")
     reportHostNodes(library.hostNodes, job);
   if (!library.variants.empty())

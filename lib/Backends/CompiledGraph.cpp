@@ -117,9 +117,11 @@ DimRanges CompiledGraph::rangesAround(const DimBindings &sizes) {
   return ranges;
 }
 
-CompiledGraph::Held CompiledGraph::find(const DimBindings &sizes) {
+CompiledGraph::Held CompiledGraph::find(const DimBindings &sizes, bool mustBeExact) {
   std::lock_guard lock(mutex_);
   auto found = std::ranges::find_if(recent_, [&](const Held &compiled) {
+    if (mustBeExact)
+      return compiled->ranges == exactly(sizes);
     return std::ranges::all_of(sizes, [&](const auto &size) {
       return covers(compiled->ranges.at(size.first), size.second);
     });
@@ -156,7 +158,9 @@ Result<std::vector<Tensor>> CompiledGraph::run(std::span<const Tensor> inputs,
   // Code for a range takes unlike free dimensions to be equal, where one of them may be a 1 that
   // broadcasts. Code for these very sizes either serves or says what is wrong with them.
   std::unique_lock lock(compiling_);
-  compiled = QC_TRY(compileFor(exactly(sizes)));
+  compiled = find(sizes, /*mustBeExact=*/true);
+  if (!compiled)
+    compiled = QC_TRY(compileFor(exactly(sizes)));
   lock.unlock();
   return compiled->run(inputs, sizes, call);
 }

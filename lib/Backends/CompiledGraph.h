@@ -30,7 +30,7 @@ private:
   /// A run keeps its own alive, since another thread may drop it from the list.
   using Held = std::shared_ptr<Specialization>;
 
-  Held find(const DimBindings &sizes);
+  Held find(const DimBindings &sizes, bool mustBeExact = false);
   Result<Held> specializationFor(const DimBindings &sizes);
   /// These three are called with `compiling_` held, or by start().
   Result<Held> compileFor(const DimRanges &ranges);

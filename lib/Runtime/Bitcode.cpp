@@ -2,7 +2,7 @@
 
 #define QC_EMBED(name)                                                                             \
   asm(".pushsection .rodata\n"                                                                     \
-      ".balign 16\n" #name "Begin: .incbin \"" QC_BITCODE_FOLDER "/" #name ".bc\"\n" #name        \
+      ".balign 16\n" #name "Begin: .incbin \"" QC_BITCODE_FOLDER "/" #name ".bc\"\n" #name         \
       "End:\n"                                                                                     \
       ".popsection\n");                                                                            \
   extern "C" __attribute__((visibility("hidden"))) const char name##Begin[], name##End[];          \

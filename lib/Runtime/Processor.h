@@ -13,8 +13,6 @@
 
 namespace qc::runtime {
 
-
-
 #ifdef __x86_64__
 
 using qc::StandardFloats;

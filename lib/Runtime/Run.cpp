@@ -1,5 +1,5 @@
-// Choosing a model's variant and running its steps. It needs no library, so it also goes into models
-// for a microcontroller.
+// Choosing a model's variant and running its steps. It needs no library, so it also goes into
+// models for a microcontroller.
 #include "Context.h"
 
 using namespace qc::runtime;

@@ -83,7 +83,9 @@ public:
         continue;
       for (ValueId result : node.results)
         isKnown[indexOf(result)] = true;
-      computed = saturatingAdd(computed, bytesOf(graph, node.results));
+      // These share their operand's bytes.
+      if (!node.is("Identity") && !node.is("Reshape"))
+        computed = saturatingAdd(computed, bytesOf(graph, node.results));
       QC_TRY(checkExpansion(graph, node, stored, computed));
     }
     return {};

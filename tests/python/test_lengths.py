@@ -60,7 +60,10 @@ def test_one_piece_of_code_serves_every_length(samples, scratch):
                     assert (
                         sqnr(result["y"], run_onnxruntime(reference, {"x": sample})[0]) > least_db
                     )
-    succeed("qc-compile", "int8.onnx", *ranges, "--cpu", "native", "-o", "compiled")
+    compiling = (*ranges, "--cpu", "native", "-o", "compiled")
+    succeed("qc-compile", "int8.onnx", *compiling)
+    left = report("qc-compile", "speech.onnx", *compiling)["ranges"]
+    assert left == {"batch": [1, 2], "samples": [LENGTHS[0], 160000]}
 
 
 def test_channels_are_summed_together_over_a_length_that_varies(samples, scratch):

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from helpers import call, fail, identity_model, load_results, succeed
-from onnx import helper
+from helpers import call, fail, identity_model, load_results, save_model, succeed, value_info
+from onnx import helper, numpy_helper
 from PIL import Image
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -235,3 +235,13 @@ def test_a_profile_past_a_limit(text, cause, capped):
     identity_model("model.onnx", x=[4])
     assert cause in fail("qc-quantize", "model.onnx", "--profile", "p.yaml", "-o", "o", **capped)
     assert cause in fail("qc-profile", "--merge", "p.yaml", "-o", "o", **capped)
+
+
+def test_a_weight_that_is_used_many_times_does_not_count_as_growth(tmp_path):
+    uses = [f"w{i}" for i in range(1100)]
+    nodes = [helper.make_node("Identity", ["w"], [use]) for use in uses]
+    nodes.append(helper.make_node("Max", ["x", *uses], ["y"]))
+    ports = [[value_info(name, [1 << 20])] for name in "xy"]
+    weight = numpy_helper.from_array(np.ones(1 << 20, np.float32), "w")
+    model = save_model(tmp_path / "tied.onnx", nodes, *ports, [weight])
+    assert "output 'y'" in succeed("qc-run", model, "--dump", "text")

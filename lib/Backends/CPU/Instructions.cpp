@@ -142,7 +142,8 @@ Value *addProductsOfParts(llvm::IRBuilderBase &builder, std::span<Value *const> 
   for (int above = 32 - bits; above >= 0; above -= bits) {
     auto part = [&](Value *lanes, bool hasSign) {
       Value *raised = builder.CreateShl(lanes, above);
-      return hasSign ? builder.CreateAShr(raised, 32 - bits) : builder.CreateLShr(raised, 32 - bits);
+      return hasSign ? builder.CreateAShr(raised, 32 - bits)
+                     : builder.CreateLShr(raised, 32 - bits);
     };
     sum = builder.CreateAdd(
         sum, builder.CreateMul(part(operands[1], isSigned), part(operands[2], true)));
@@ -210,8 +211,9 @@ Value *expand(llvm::IRBuilderBase &builder, const Target &target, Primitive prim
   case MultiplyWordPairs:
     if (!target.isScalar())
       return multiplyWordPairs(builder, operands[0], operands[1]);
-    return expand(builder, target, DotWords,
-                  {{llvm::Constant::getNullValue(operands[0]->getType()), operands[0], operands[1]}});
+    return expand(
+        builder, target, DotWords,
+        {{llvm::Constant::getNullValue(operands[0]->getType()), operands[0], operands[1]}});
   case DotBytes:
   case DotSignedBytes:
     if (target.isScalar() && !target.canUse("dsp"))
@@ -262,10 +264,10 @@ Value *emitPrimitive(llvm::IRBuilderBase &builder, const Target &target, Primiti
 Value *widenBytes(llvm::IRBuilderBase &builder, const Target &target, Value *lanes, int part,
                   bool isSigned) {
   if (target.canUse("dsp"))
-    return laneByLane(
-        builder, isSigned ? llvm::Intrinsic::arm_sxtb16 : llvm::Intrinsic::arm_uxtb16,
-        builder.CreateIntrinsic(lanes->getType(), llvm::Intrinsic::fshr,
-                                {lanes, lanes, llvm::ConstantInt::get(lanes->getType(), 8 * part)}));
+    return laneByLane(builder, isSigned ? llvm::Intrinsic::arm_sxtb16 : llvm::Intrinsic::arm_uxtb16,
+                      builder.CreateIntrinsic(
+                          lanes->getType(), llvm::Intrinsic::fshr,
+                          {lanes, lanes, llvm::ConstantInt::get(lanes->getType(), 8 * part)}));
   Value *words = asWords(builder, lanes);
   words = isSigned    ? builder.CreateAShr(builder.CreateShl(words, part == 0 ? 8 : 0), 8)
           : part == 0 ? builder.CreateAnd(words, 0xff)

@@ -65,7 +65,8 @@ int chooseLanes(const StepEmitter &step, const Kernel &kernel) {
   const auto *reduction = std::get_if<Reduction>(&kernel.form);
   // An interleaved reduction has many partial results in flight already.
   bool takesOne = step.target().prefersSmallCode() ||
-      !isContiguous(step.program(), kernel, VectorAxis) || (reduction && reduction->isInterleaved);
+                  !isContiguous(step.program(), kernel, VectorAxis) ||
+                  (reduction && reduction->isInterleaved);
   int widest = takesOne ? native : 4 * native;
   // Narrow elements fill a register only with more lanes.
   if (reduction && !takesOne)

@@ -18,7 +18,7 @@ struct Platform {
     return architecture == Architecture::X86 || architecture == Architecture::AArch64 ? 8 : 4;
   }
 
-    /// Of a Cortex-M: whether code may use a floating-point unit.
+  /// Of a Cortex-M: whether code may use a floating-point unit.
   bool hasFloatRegisters() const { return triple.ends_with("hf"); }
 
   Architecture architecture;

@@ -56,7 +56,7 @@ Value *StepEmitter::partOf(const Dim &extent, Value *first, int64_t length) {
 }
 
 Values StepEmitter::split(Value *position, const Shape &extents) {
-    // A 32-bit processor divides 64-bit numbers in a slow function.
+  // A 32-bit processor divides 64-bit numbers in a slow function.
   bool isNarrow = target().platform().pointerBytes() == 4 &&
                   elementCount(extents).bounds().highest <= UINT32_MAX;
   llvm::Type *type = isNarrow ? getInt32Ty() : getInt64Ty();
@@ -161,8 +161,8 @@ Value *StepEmitter::loadEntry(Value *table, Value *position) {
 void StepEmitter::prefetch(Value *address) {
   constexpr int toSecondLevel = 2;
   if (!target().isScalar())
-  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
-                  {address, getInt32(0), getInt32(toSecondLevel), getInt32(1)});
+    CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                    {address, getInt32(0), getInt32(toSecondLevel), getInt32(1)});
 }
 
 void StepEmitter::callShared(const std::string &name, const Values &arguments,
@@ -211,7 +211,7 @@ Values StepEmitter::loop(Value *first, Value *end, const Values &initial, const 
     phi->addIncoming(start, before);
     return phi;
   };
-    auto isSmall = [](Value *bound) {
+  auto isSmall = [](Value *bound) {
     auto *known = llvm::dyn_cast<llvm::ConstantInt>(bound);
     return known && known->getValue().isSignedIntN(32);
   };

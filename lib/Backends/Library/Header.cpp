@@ -148,9 +148,10 @@ std::string writeHeader(const Model &model) {
     text += concat("#define $_", macro, " ", number, "\n");
   // Firmware has no allocator, and needs the size for a static array.
   if (!model.hasContexts())
-    text += concat("#define $_WORKSPACE_SIZE ",
-                   runtime::workspaceBytes(model.contents.arenaBytes, model.contents.variants[0].scratchBytes),
-                   "\n");
+    text += concat(
+        "#define $_WORKSPACE_SIZE ",
+        runtime::workspaceBytes(model.contents.arenaBytes, model.contents.variants[0].scratchBytes),
+        "\n");
   text += indexMacros("INPUT", model.inputs) + indexMacros("OUTPUT", model.outputs);
   return fillIn(concat(text, types, model.hasContexts() ? contextFunctions : "", otherFunctions),
                 model.name);

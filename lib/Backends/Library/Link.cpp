@@ -79,7 +79,7 @@ Status runLinker(const std::vector<std::string> &words) {
   std::string messages;
   llvm::raw_string_ostream log(messages);
   if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
-    return systemError("linking failed: ", quote(messages));
+    return systemError("linking failed: ", quote(messages.substr(0, messages.find('\n'))));
   return {};
 }
 

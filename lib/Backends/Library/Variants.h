@@ -6,7 +6,8 @@
 
 namespace qc::cpu {
 
-/// For options.cpus. If there are none, every processor of the platform can run one of the variants.
+/// For options.cpus. If there are none, every processor of the platform can run one of the
+/// variants.
 Result<Contents> compileVariants(const Graph &graph, const LibraryOptions &options,
                                  const Platform &platform);
 

@@ -38,10 +38,11 @@ struct LaneEmitter {
   Value *prepared(Value *input, int part) const {
     if (format.flipsInput)
       return step.CreateXor(input, 0x80808080);
-    return format.method == WidenedBytes ? widenBytes(step, step.target(), input, part, false) : input;
+    return format.method == WidenedBytes ? widenBytes(step, step.target(), input, part, false)
+                                         : input;
   }
 
-void addLane(Value *&sum, Value *input, int lane, Value *weights) const {
+  void addLane(Value *&sum, Value *input, int lane, Value *weights) const {
     Value *x = step.CreateShuffleVector(input, std::vector<int>(lanes, lane));
     Primitive dot = format.method != Bytes ? Primitive::DotWords
                     : format.flipsInput    ? Primitive::DotSignedBytes

@@ -8,7 +8,6 @@ namespace {
 /// A run up to this long is written out, so that its first products need no addition.
 constexpr int64_t maxUnrolledRun = 16;
 
-
 class MicrokernelEmitter {
 public:
   MicrokernelEmitter(StepEmitter &step, const Microkernel &kernel)
@@ -21,15 +20,15 @@ public:
   void emit(const Microkernel::Operands &operands) {
     operands_ = operands;
     for (int row = 0; row < kernel_.rows; ++row)
-      rows_.push_back(
-          step_.load(step_.getPtrTy(), step_.pointerAt(operands.rows, row)));
+      rows_.push_back(step_.load(step_.getPtrTy(), step_.pointerAt(operands.rows, row)));
     Cursor at{operands.panels, step_.index(0), operands.ahead};
     repeat(operands.panelCount, at, [&](Value *panel) {
       Value *header = at.weights;
       Value *input = at.input;
       Place sums{step_.advance(operands.sums,
                                step_.CreateNSWMul(panel, step_.index(kernel_.sumsPanelStride))),
-                 kernel_.sumsRowStride, lanes_ * format_.sumBytes(), kernel_.twinDistance * kernel_.sumsPanelStride};
+                 kernel_.sumsRowStride, lanes_ * format_.sumBytes(),
+                 kernel_.twinDistance * kernel_.sumsPanelStride};
       at.weights = step_.advance(header, format_.headerBytes() * columns_);
       if (format_.hasBlocks)
         sumBlocks(at, sums);
@@ -53,8 +52,8 @@ private:
   struct Place {
     Value *first;
     int64_t rowStride;
- int64_t vectorStride;
- int64_t twinStride;
+    int64_t vectorStride;
+    int64_t twinStride;
   };
 
   using Finish = std::function<void(int, Value *)>;
@@ -90,7 +89,9 @@ private:
                                           vector / kernel_.vectors * place.twinStride +
                                           vector % kernel_.vectors * place.vectorStride);
   }
-  Place inPanel(Value *row) const { return {row, 0, kernel_.vectorBytes(lanes_, format_.sumBytes()), kernel_.twinBytes(lanes_)}; }
+  Place inPanel(Value *row) const {
+    return {row, 0, kernel_.vectorBytes(lanes_, format_.sumBytes()), kernel_.twinBytes(lanes_)};
+  }
   /// Volatile, or LLVM would move a tile into registers that there are not.
   Value *read(const Place &place, int i, llvm::Type *type = nullptr) {
     return step_.CreateAlignedLoad(type ? type : sumType_, addressIn(place, i), llvm::Align(1),
@@ -120,7 +121,8 @@ private:
   void sumBlocks(Cursor &at, const Place &totals) {
     llvm::Type *floats = step_.typeOf(ElemKind::Float32, lanes_);
     Place sums{step_.onStack(llvm::ArrayType::get(sumType_, size_)),
-               kernel_.width() * lanes_ * stepBytes, lanes_ * stepBytes, kernel_.vectors * lanes_ * stepBytes};
+               kernel_.width() * lanes_ * stepBytes, lanes_ * stepBytes,
+               kernel_.vectors * lanes_ * stepBytes};
     for (int i = 0; i < size_; ++i)
       write(totals, i, llvm::Constant::getNullValue(floats));
     repeat(format_.segments, at, [&](Value *block) {
@@ -246,7 +248,8 @@ private:
     int64_t lines =
         kernel_.twinDistance != 0
             ? 0
-            : ceilDiv((columnBytes + format_.multiplierBytes()) * kernel_.vectors * lanes_, cacheLine * kernel_.sharers);
+            : ceilDiv((columnBytes + format_.multiplierBytes()) * kernel_.vectors * lanes_,
+                      cacheLine * kernel_.sharers);
     for (int64_t position = 0; position < steps; ++position) {
       for (int64_t line = ceilDiv(lines * position, steps); line * steps < lines * (position + 1);
            ++line)
@@ -288,7 +291,9 @@ std::string nameOf(const Microkernel &kernel) {
                     format.hasCorrections,
                     format.hasMultipliers,
                     format.isFused,
-                    format.pairsRows, format.isStriped, kernel.rows,
+                    format.pairsRows,
+                    format.isStriped,
+                    kernel.rows,
                     kernel.vectors,
                     kernel.sumsRowStride,
                     kernel.sumsPanelStride,

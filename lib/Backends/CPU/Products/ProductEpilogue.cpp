@@ -9,11 +9,13 @@ namespace qc::cpu {
 ProductEpilogue::ProductEpilogue(StepEmitter &step, std::vector<Store> stores, int columnAxis,
                                  int64_t columns, int64_t mostRows, ElemKind sumKind)
     : step_(step), stores_(std::move(stores)), columnAxis_(columnAxis), columns_(columns),
-      sumKind_(sumKind), chunk_((step.target().prefersSmallCode() ? 1 : epilogueVectors) * step.target().lanes()),
+      sumKind_(sumKind),
+      chunk_((step.target().prefersSmallCode() ? 1 : epilogueVectors) * step.target().lanes()),
       widest_(isContiguous(step.program(), {.stores = stores_}, columnAxis)
                   ? chunk_
                   : step.target().lanes()),
-      rowsInStep_(mostRows > 1 && isLongChain(stores_) && !step.target().prefersSmallCode() ? 2 : 1) {
+      rowsInStep_(mostRows > 1 && isLongChain(stores_) && !step.target().prefersSmallCode() ? 2
+                                                                                            : 1) {
   if (sumKind == ElemKind::Float64)
     stores_ = withFloat64Sum(stores_);
 }

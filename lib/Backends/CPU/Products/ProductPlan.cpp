@@ -102,11 +102,15 @@ int64_t chooseBlockColumns(const ProductProblem &problem, const ProductPlan &pla
 
 PanelFormat formatOf(const Target &target, const ProductProblem &problem, DotMethod method,
                      int64_t runLength, const Depth &depth) {
-  PanelFormat format{.method = method,
-                     .isFused = method == Floats ? problem.fusesFloats : method == Bytes || (method != BytePairs && hasInstruction(target, Primitive::DotWords)),
-                     .runLength = runLength,
-                     .segments = depth.segments,
-                     .hasBlocks = problem.hasBlocks};
+  PanelFormat format{
+      .method = method,
+      .isFused = method == Floats
+                     ? problem.fusesFloats
+                     : method == Bytes ||
+                           (method != BytePairs && hasInstruction(target, Primitive::DotWords)),
+      .runLength = runLength,
+      .segments = depth.segments,
+      .hasBlocks = problem.hasBlocks};
   format.stepsPerSegment = ceilDiv(depth.length, format.weightsPerStep());
   format.takesLanes = target.hasNeon();
   format.flipsInput = method == Bytes && hasInstruction(target, Primitive::DotSignedBytes) &&
@@ -176,8 +180,9 @@ std::vector<PanelFormat> formatsFor(const Target &target, const ProductProblem &
     return formats;
   }
   // Flash is scarce, so a microcontroller keeps plain bytes and widens them as it goes.
-  if (problem.weightBits <= 8 && (target.isScalar() || hasInstruction(target, Primitive::DotBytes) ||
-                                  hasInstruction(target, Primitive::DotSignedBytes)))
+  if (problem.weightBits <= 8 &&
+      (target.isScalar() || hasInstruction(target, Primitive::DotBytes) ||
+       hasInstruction(target, Primitive::DotSignedBytes)))
     return {whole(Bytes)};
   if (problem.weightBits <= 8 && hasInstruction(target, Primitive::MultiplyBytePairs))
     formats = bytePairFormats(target, problem);
@@ -205,7 +210,8 @@ ProductPlan planProduct(const Target &target, const ProductProblem &problem,
     for (int vectors = 1; vectors <= widest; ++vectors) {
       // Other widths would need blocks of too many panels to fill whole epilogues.
       bool fillsEpilogues = vectors <= 4 || vectors == 8 || vectors == allVectors;
-      if (!fillsEpilogues || (rows * vectors > 1 && registersFor(format, rows, vectors) > target.vectorRegisters()))
+      if (!fillsEpilogues ||
+          (rows * vectors > 1 && registersFor(format, rows, vectors) > target.vectorRegisters()))
         continue;
       auto across = [&](int64_t height) {
         int64_t panels = allVectors / vectors;

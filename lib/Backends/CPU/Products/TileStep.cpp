@@ -36,13 +36,14 @@ public:
 
   Value *weightsOf(int vector) {
     WeightStorage storage = operands_.storage;
-    
+
     auto load = [&](int64_t row, llvm::Type *type) {
       int64_t bytes = type->getPrimitiveSizeInBits() / 8 / lanes_;
-      return step_.load(type,
-          step_.advance(operands_.weights,
-                        row * kernel_.storedColumns(lanes_) * bytes + vector % kernel_.vectors * kernel_.vectorBytes(lanes_, bytes) +
-                            vector / kernel_.vectors * kernel_.twinBytes(lanes_)));
+      return step_.load(
+          type, step_.advance(operands_.weights,
+                              row * kernel_.storedColumns(lanes_) * bytes +
+                                  vector % kernel_.vectors * kernel_.vectorBytes(lanes_, bytes) +
+                                  vector / kernel_.vectors * kernel_.twinBytes(lanes_)));
     };
     if (storage == WeightStorage::Plain)
       return load(position_ * weightParts(format_.method) + part_, laneType_);
@@ -74,7 +75,7 @@ private:
     return format_.method == WidenedBytes ? widenBytes(step_, step_.target(), x, part_, false) : x;
   }
 
-void addTerms(const std::vector<Term> &terms) {
+  void addTerms(const std::vector<Term> &terms) {
     Values results;
     for (const Term &term : terms)
       results.push_back(format_.isFused ? multiplyAndAdd(term) : multiply(term));
