@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+from hard_models.model import Model, normal, uniform
 from helpers import ROOT, fail, load_results, report, run_onnxruntime, sqnr, succeed
 from onnx.numpy_helper import to_array
 from PIL import Image
-from test_hard_models import Model, normal, run_all, uniform
+from test_hard_models import run_all
 
 CNN = Model(
     "a = Conv<pads=[1,1,1,1]>(x, W, B); r = Relu(a); d = Conv<pads=[1,1,1,1], group=8>(r, D);"
