@@ -29,11 +29,12 @@ RowScaler::Scaled RowScaler::scaled(Builder &b, ValueId value, const Ints &axes,
   if (axes.size() > 1)
     reaches = b.op("ReduceMax", {reaches}, {{"axes", Ints(axes.begin() + 1, axes.end())}});
   ValueId largest = b.op("ReduceMax", {reaches}, {{"axes", Ints{axes[0]}}});
-  // Both a scale and its inverse must be normal numbers, also for a row of zeros.
-  largest = b.op("Max", {largest, b.scalar(above * std::numeric_limits<float>::min())});
-  ValueId scales = b.div(largest, b.scalar(above));
+  ValueId steps = b.div(largest, b.scalar(above));
+  // A row so small that the inverse of its scale would overflow counts as zeros.
+  ValueId isZero = b.op("Less", {steps, b.scalar(std::numeric_limits<float>::min())});
+  ValueId scales = b.op("Where", {isZero, b.scalar(1), steps});
   // A division for each row is cheaper than one for each value.
-  ValueId inverses = b.div(b.scalar(above), largest);
+  ValueId inverses = b.op("Where", {isZero, b.scalar(1), b.div(b.scalar(above), largest)});
   ValueId codes = b.quantize(b.mul(value, inverses), Quantization::perTensor(storage, 1, offset));
   return entry->second = {codes, scales};
 }

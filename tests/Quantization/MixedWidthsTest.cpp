@@ -68,7 +68,7 @@ TEST(MixedWidths, NoProductGetsCoarserCodesThanItAsksFor) {
        [](Network &b) {
          return b.named("wide").op("Attention", {b.x, b.x, b.x}, {{"scale", 1.0F}});
        }},
-      {"Abs(f) ReduceMax(f) ReduceMax(f) Max(f) Div(f) Div(f) Mul(ff)** "
+      {"Abs(f) ReduceMax(f) ReduceMax(f) Div(f) Less(f) Where(ff) Div(f) Where(ff) Mul(ff)** "
        "Conv(w) Mul(ff)",
        [](Network &b) { return wide(b, b.x, "wide_rows"); }},
   };

@@ -22,7 +22,7 @@ struct Tuned : Network {
     Random source(5);
     std::vector<std::vector<Tensor>> samples(count);
     for (int i = 0; i < count; ++i)
-      samples[i] = {draw(source, i)};
+      samples[i] = {drawn(source, i)};
     return qc::quantize(graph, *samplesFromMemory(samples), options, {running});
   }
 
@@ -31,7 +31,7 @@ struct Tuned : Network {
     Random source(6);
     std::array<Floats, 2> values;
     for (int i = 0; i < 20; ++i) {
-      Tensor input = draw(source, i);
+      Tensor input = drawn(source, i);
       for (bool isFloat : {false, true}) {
         Floats all = run(isFloat ? graph : quantized, {input})[0].toVector<float>();
         values[isFloat].insert(values[isFloat].end(), &all[first],
@@ -50,9 +50,12 @@ struct Tuned : Network {
     return constant(Tensor::of(shape, factors));
   }
 
-  std::function<Tensor(Random &, int)> draw = [this](Random &source, int) {
-    return source.floats(sample.extents());
-  };
+  Tensor drawn(Random &source, int index) const {
+    return draw ? draw(source, index) : source.floats(sample.extents());
+  }
+
+  /// Uniform values, if it is empty.
+  std::function<Tensor(Random &, int)> draw;
 };
 
 TEST(Tuning, UnevenChannelsSurviveInEightBits) {
