@@ -84,6 +84,7 @@ bool keepsAxis(const Attributes &attributes, const Shape &from, const Target &to
 
 Result<Types> inferResize(const NodeSignature &node) {
   const Type &input = node.operands[0];
+  QC_TRY(checkMinimumRank(input, 1));
   QC_TRY(checkChoice(node.attributes, coordinateMode,
                      {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric",
                       "half_pixel_symmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}));
