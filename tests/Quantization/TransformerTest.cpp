@@ -140,8 +140,9 @@ TEST(DynamicQuantization, ScalesEachRowByItsLargest) {
   ASSERT_TRUE(graph.addOutput("codes", firstOf(graph, "FullyConnected").operands[0]));
   ASSERT_TRUE(graph.addOutput("scales", firstOf(graph, "Where").result()));
   for (const char *backend : {"interpreter", "cpu", "vulkan"}) {
-    std::vector<Tensor> results =
-        run(graph, {Tensor::of<float>({4, 4}, {-10, -3, 5, 2, 5, 21, -3, 0, 0x1p-122F, -0x1p-124F})}, {backend});
+    std::vector<Tensor> results = run(
+        graph, {Tensor::of<float>({4, 4}, {-10, -3, 5, 2, 5, 21, -3, 0, 0x1p-122F, -0x1p-124F})},
+        {backend});
     EXPECT_EQ(results[1].toVector<int>(),
               std::vector({-127, -38, 64, 25, 30, 127, -18, 0, 0, 0, 0, 0, 0, 0, 0, 0}));
     EXPECT_EQ(results[2].toVector<float>(), Floats({10.0F / 127, 21.0F / 127, 1, 1}));
