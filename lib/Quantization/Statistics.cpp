@@ -74,7 +74,7 @@ template <int Rows>
     for (int row = 0; row < Rows; ++row) {
       float value = data[row * stride + i];
       // Turns infinities into NaN, which the comparisons pass over, and -0 into 0.
-      value += value - value;
+      value += value - value; // NOLINT(misc-redundant-expression)
       min = value < min ? value : min;
       max = value > max ? value : max;
       sum += std::isnan(value) ? 0 : std::rint(value / fineUnit);

@@ -170,7 +170,7 @@ TEST(Import, RefusesSmallFilesThatAskForEndlessWork) {
                      "attribute { name: 'kernel_shape' type: INTS ints: 4000000000 }"
                      "attribute { name: 'auto_pad' type: STRING s: 'SAME_UPPER' }"),
             "too many for a constant"},
-           {x + weights("data_type: 7 int64_data: 1") + loops, "'slope' is not supported"}})
+           {concat(x, weights("data_type: 7 int64_data: 1"), loops), "'slope' is not supported"}})
     EXPECT_TRUE(failsWith(parseOnnx(model(graph)), message));
 }
 

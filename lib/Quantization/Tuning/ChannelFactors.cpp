@@ -132,14 +132,17 @@ public:
     RealRange covered =
         scaledRange(reaches_, {Floats(reaches_.size(), 1), Floats(reaches_.size())});
     double below = -covered.min / widthOf(covered);
-    for (double share : std::set{below, below * 2, below * 4, (1 + below) / 2, 0.5})
-      for (double level = 0x1p-6; share <= 1 && level < 0x1p6; level *= std::numbers::sqrt2) {
+    for (double share : std::set{below, below * 2, below * 4, (1 + below) / 2, 0.5}) {
+      constexpr int levels = 24;
+      double level = 0x1p-6;
+      for (int i = 0; share <= 1 && i < levels; ++i, level *= std::numbers::sqrt2) {
         ChannelFactors tried = factorsAt(share, level, widthOf(whole));
         std::vector<double> factors(tried.scaling.factors.begin(), tried.scaling.factors.end());
         tried.gain = baseline / errorOf(factors, tried.range, !shifts_);
         if (tried.gain > best.gain && std::isfinite(tried.gain))
           best = std::move(tried);
       }
+    }
     return best;
   }
 
